@@ -1,0 +1,102 @@
+"""Make or update the development environment, and print its folder. `with-env` calls this.
+
+It runs before anything is installed, so it uses the standard library alone.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+SOURCED_ROS = os.environ.get("ROS_DISTRO") if os.environ.get("AMENT_PREFIX_PATH") else None
+HOME = ROOT / ".environment" / f"{SOURCED_ROS or 'wheels'}-python{sys.version_info[0]}.{sys.version_info[1]}"
+VENV = HOME / "venv"
+LINKED = ("traffic3d_core", "traffic3d_ros", "launch", "config")
+PINS = [ROOT / "requirements/development.txt", *([] if SOURCED_ROS else [ROOT / "requirements/ros-wheels.txt"])]
+
+
+def shell(script: str) -> None:
+    """Run bash in the environment's folder, and keep its output for a failure."""
+    script = f"exec 2>&1\n{script}"
+    subprocess.run(["bash", "-ec", script], cwd=HOME, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=True)
+
+
+def when_changed(name: str, inputs: list[object], action: Callable[[], None]) -> None:
+    """Do a step, unless it last finished with the same inputs."""
+    stamp, digest = HOME / f"{name}.done", hashlib.sha256(repr([ROOT, inputs]).encode()).hexdigest()
+    if not stamp.exists() or stamp.read_text() != digest:
+        print(f"traffic3d: setting up the {name} in {HOME}", file=sys.stderr)
+        stamp.unlink(missing_ok=True)
+        action()
+        stamp.write_text(digest)
+
+
+def make_venv() -> None:
+    """An empty virtual environment, which sees a sourced ROS 2's Python packages."""
+    options = ["--system-site-packages"] if SOURCED_ROS else []
+    shell(shlex.join([sys.executable, "-m", "venv", "--clear", *options, str(VENV)]))
+
+
+def install_dependencies() -> None:
+    """The pinned packages."""
+    print("traffic3d: the first time, this downloads about 3 GB, most of it torch", file=sys.stderr)
+    shell(shlex.join(["venv/bin/python", "-m", "pip", "install", "--quiet", *(f"--requirement={pin}" for pin in PINS)]))
+    # The wheels' CMake files name include folders on the machine that built them.
+    for path in VENV.glob("share/**/*.cmake"):
+        path.write_text(re.sub(r'"/opt/python/[^"]*"', '""', path.read_text()))
+
+
+def build_package() -> None:
+    """Build with colcon. The install links to the sources, so an edit needs no new build."""
+    for folder in ("source", "build", "install"):
+        shutil.rmtree(HOME / folder, ignore_errors=True)
+    # CMake refuses NumPy's headers if they lie inside the package's own folder, as this environment does.
+    (HOME / "source").mkdir()
+    for name in ("CMakeLists.txt", "package.xml", "msg", "scripts", *LINKED):
+        (HOME / "source" / name).symlink_to(ROOT / name)
+    search_paths = {"PATH": VENV / "bin"}
+    if not SOURCED_ROS:
+        search_paths |= {"AMENT_PREFIX_PATH": VENV, "CMAKE_PREFIX_PATH": VENV, "LD_LIBRARY_PATH": VENV / "lib"}
+    exports = "".join(
+        f"export {name}={shlex.quote(str(path))}${{{name}:+:${name}}}\n" for name, path in search_paths.items()
+    )
+    packages = [HOME / "source", *([] if SOURCED_ROS else (ROOT / "scripts/stand_ins").iterdir())]
+    build = ["python", "-m", "colcon", "build", "--symlink-install", "--merge-install", "--paths", *map(str, packages)]
+    cmake = ["--cmake-args", "-Wno-dev", "--no-warn-unused-cli", f"-DPython3_EXECUTABLE={VENV}/bin/python"]
+    shell(exports + shlex.join(build + cmake))
+    (HOME / "activate.sh").write_text(f"{exports}source {shlex.quote(str(HOME / 'install/local_setup.bash'))}\n")
+
+
+def main() -> None:
+    """Bring each part up to date."""
+    if sys.version_info < (3, 10):  # noqa: UP036 (this is the check that tells the user)
+        sys.exit(f"traffic3d: needs Python 3.10 or later, and {sys.executable} is older: set $PYTHON")
+    HOME.mkdir(parents=True, exist_ok=True)
+    pins: list[object] = [sys.version, *(pin.read_text() for pin in PINS)]
+    definitions = [ROOT / "CMakeLists.txt", ROOT / "package.xml", *sorted(ROOT.glob("msg/*.msg"))]
+    linked = sorted(path for folder in LINKED for path in (ROOT / folder).rglob("*") if "__pycache__" not in path.parts)
+    with (HOME / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            when_changed("interpreter", [sys.version], make_venv)
+            when_changed("dependencies", pins, install_dependencies)
+            when_changed("package", [pins, linked, *(path.read_text() for path in definitions)], build_package)
+        except subprocess.CalledProcessError as error:
+            print(error.stdout.decode(errors="replace"), file=sys.stderr)
+            sys.exit(
+                "traffic3d: set-up failed, as shown above. It needs Python's venv and headers, make and a C++ compiler"
+            )
+    print(HOME)
+
+
+if __name__ == "__main__":
+    main()
