@@ -1,0 +1,86 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+
+from traffic3d_core import Pipeline, PipelineConfig
+from traffic3d_core.models.bifpn import BiFPNBlock
+from traffic3d_core.models.edge_sage import EdgeAwareSAGEConv
+from traffic3d_core.models.model import Model, load_model
+from traffic3d_core.runtime.manifest import SHIPPED_MODEL, Architecture
+from traffic3d_core.runtime.torch_network import TorchNetwork
+
+
+def count(module):
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+@pytest.mark.parametrize(
+    ("kind", "graph", "millions"), [("sage", 28_736, 4.36), ("gatv2", 29_312, 4.36), ("hybrid", 62_016, 4.39)]
+)
+def test_the_paper_configuration_has_the_counts_of_its_section_7_1(kind, graph, millions):
+    model = Model(Architecture("paper", width=32, graph=kind))
+    assert count(model.graph.relational) == graph
+    assert count(model) / 1e6 == pytest.approx(millions, abs=0.011)
+
+
+def test_the_standard_unet_is_four_times_the_light_one_and_keeps_the_resolution():
+    network = Model(Architecture("paper", width=64)).image.eval()
+    assert count(network) / 1e6 == pytest.approx(17.3, abs=0.05)
+    assert network(torch.rand(1, 5, 32, 48))["labels"].shape == (1, 32, 48)
+
+
+def test_edges_amplify_the_logits_and_only_training_has_a_boundary():
+    network, channels = Model(Architecture("paper", width=4)).image.eval(), torch.rand(1, 5, 32, 32)
+    plain, trained = network(channels), network.for_training(channels, boundary=True)
+    torch.testing.assert_close(trained["logits"], plain["logits"] * (1 + channels[:, 4:]), atol=1e-4, rtol=1e-4)
+    assert "boundary" in trained
+    assert "boundary" not in plain
+
+
+def test_sage_adds_itself_to_the_mean_of_its_neighbours_and_edges():
+    layer = EdgeAwareSAGEConv(1, 1, 1)
+    for parameter, value in zip(layer.parameters(), (2.0, 0.5, 3.0, 10.0), strict=True):  # own, bias, neighbour, edge
+        parameter.data.fill_(value)
+    out = layer(torch.tensor([[1.0], [2], [4], [8]]), torch.tensor([[1, 2], [0, 0]]), torch.tensor([[0.1], [0.3]]))
+    assert out[:, 0].tolist() == pytest.approx([2 + 0.5 + (3 * 2 + 1 + 3 * 4 + 3) / 2, 4.5, 8.5, 16.5])
+
+
+def test_fusion_weights_mean_the_same_in_training_and_inference():
+    weight, x = BiFPNBlock(4).weights[0], torch.rand(1, 4, 3, 3)
+    weight.log_weight.data.fill_(np.log(3))
+    torch.testing.assert_close(weight.train()(x), 3 * x)
+    torch.testing.assert_close(weight.eval()(x), 3 * x)
+
+
+def test_the_shipped_model_is_within_its_budgets():
+    model = load_model(SHIPPED_MODEL)
+    assert count(model) < 10e6
+    assert count(model.graph) < 500e3
+    assert sum(path.stat().st_size for path in SHIPPED_MODEL.iterdir()) < 30e6
+
+
+def assert_same_road_users(ours, theirs, tolerance_m):
+    confident = theirs.primitives.center[:3]
+    assert np.linalg.norm(ours.primitives.center[:, None] - confident, axis=2).min(axis=0).max() < tolerance_m
+    assert (ours.labels == theirs.labels).mean() > 0.995
+
+
+def test_the_shipped_safetensors_and_onnx_are_the_same_networks(shot, camera, scene):
+    pipeline, graph = Pipeline(PipelineConfig(device="cpu")), load_model(SHIPPED_MODEL).graph.requires_grad_(False)
+    pipeline.networks.image = TorchNetwork(SHIPPED_MODEL, "cpu")
+    pipeline.networks.graph = lambda **a: {
+        k: v.numpy() for k, v in graph(**{k: torch.tensor(v) for k, v in a.items()}).items()
+    }
+    assert_same_road_users(pipeline(shot.rgb, camera), scene, 0.01)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_is_the_default_and_agrees_with_the_cpu(shot, camera, scene, pipeline):
+    on_gpu = Pipeline(replace(pipeline.config, device="auto"))
+    assert "CUDA" in on_gpu.networks.backend
+    assert_same_road_users(on_gpu(shot.rgb, camera), scene, 0.1)

@@ -1,0 +1,9 @@
+"""One camera in; a labelled point cloud and a scene graph, in metres, out."""
+
+from traffic3d_core.config import PipelineConfig
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.pipeline import Pipeline
+from traffic3d_core.scene import Scene
+
+__all__ = ["Camera", "Pipeline", "PipelineConfig", "Scene", "Traffic3DError"]

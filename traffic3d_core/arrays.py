@@ -1,0 +1,29 @@
+"""Array types, and tables whose columns are arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+T = TypeVar("T", bound="Table")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A dataclass whose fields are arrays of one length, so that stages work on whole columns."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def __getitem__(self: T, rows: Array | slice) -> T:
+        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    @classmethod
+    def join(cls: type[T], tables: Sequence[T]) -> T:
+        """The rows of one or more tables, in order."""
+        return cls(*(np.concatenate([getattr(t, column.name) for t in tables]) for column in fields(cls)))

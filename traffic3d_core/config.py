@@ -1,0 +1,45 @@
+"""The pipeline's settings. Command options and ROS parameters derive from this class."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from traffic3d_core.errors import Traffic3DError
+
+
+def setting(default: Any, description: str, limits: tuple[float, float] | None = None) -> Any:
+    """A dataclass field that describes itself."""
+    return field(default=default, metadata={"description": description, "limits": limits})
+
+
+def check_settings(settings: Any) -> None:
+    """Refuse a value that is outside its setting's choices or limits."""
+    hints = get_type_hints(type(settings))
+    for each in fields(settings):
+        value, hint, limits = getattr(settings, each.name), hints[each.name], each.metadata["limits"]
+        if get_origin(hint) is Literal and value not in get_args(hint):
+            raise Traffic3DError(f"{each.name} must be {' or '.join(get_args(hint))}, not {value!r}")
+        if limits and not limits[0] <= value <= limits[1]:
+            raise Traffic3DError(f"{each.name} must be from {limits[0]} to {limits[1]}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class PipelineConfig:
+    """How the pipeline runs."""
+
+    operating_point: Literal["balanced"] = setting("balanced", "The trade between speed and accuracy.")
+    model: Path | None = setting(None, "A model folder from `traffic3d train`. Empty means the shipped weights.")
+    device: Literal["auto", "cpu", "cuda"] = setting(
+        "auto", "auto is CUDA where torch finds it, and ONNX Runtime on the CPU otherwise."
+    )
+    geometry: Literal["auto", "paper"] = setting(
+        "auto", "auto is metric, unless the model gives labels only. paper is the proposal's formula, not in metres."
+    )
+    min_score: float = setting(0.35, "Detections that score less are left out.", (0.05, 1.0))
+    points: int = setting(10_000, "The most points in a metric cloud.", (2_000, 20_000))
+    threads: int = setting(0, "CPU threads for the network. 0 means one a core, up to four.", (0, 256))
+
+    def __post_init__(self) -> None:
+        check_settings(self)

@@ -1,0 +1,1 @@
+"""Cameras, ground planes, boxes and surfaces."""

@@ -1,0 +1,85 @@
+"""The ground plane, and the level frame that it defines.
+
+This is the one place where axes convert. The ground frame has its origin on the ground under the
+camera, x forward, y left and z up. The optical frame has z forward, x right and y down.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from traffic3d_core.arrays import Array
+
+_MIN_POINTS = 60
+_MAX_TILT_COS = 0.5  # 60 degrees between the normal and the camera's up
+
+
+@dataclass(frozen=True, eq=False)
+class Ground:
+    """The plane `normal · p + height = 0` in the optical frame."""
+
+    normal: Array
+    """Unit length, pointing up."""
+    height: float
+    """Of the camera above the plane, in metres."""
+
+    @classmethod
+    def from_mounting(cls, height_m: float, pitch_rad: float = 0.0, roll_rad: float = 0.0) -> Ground:
+        """The ground under a camera that is pitched down, and rolled clockwise, by these angles."""
+        level = np.cos(pitch_rad)
+        return cls(-np.array([np.sin(roll_rad) * level, np.cos(roll_rad) * level, np.sin(pitch_rad)]), height_m)
+
+    @cached_property
+    def camera_from_ground(self) -> Array:
+        """The rotation whose columns are forward, left and up in the optical frame."""
+        x, y, z = self.normal
+        level = np.hypot(x, y)
+        return np.array([[-x * z / level, y / level, x], [-y * z / level, -x / level, y], [level, 0.0, z]])
+
+    @property
+    def origin(self) -> Array:
+        """The ground frame's origin in the optical frame."""
+        return -self.height * self.normal
+
+    def to_ground(self, xyz: Array) -> Array:
+        """Optical-frame points in the ground frame."""
+        return (xyz - self.origin) @ self.camera_from_ground
+
+    def to_camera(self, xyz: Array) -> Array:
+        """Ground-frame points in the optical frame."""
+        return xyz @ self.camera_from_ground.T + self.origin
+
+    def rotations(self, yaw: Array) -> Array:
+        """Optical-frame rotations (N×3×3) of upright things, turned left from forward by `yaw`."""
+        turn = np.zeros((len(yaw), 3, 3))
+        turn[:, 0, 0] = turn[:, 1, 1] = np.cos(yaw)
+        turn[:, 1, 0] = np.sin(yaw)
+        turn[:, 0, 1] = -turn[:, 1, 0]
+        turn[:, 2, 2] = 1
+        return self.camera_from_ground @ turn
+
+    def azimuths(self, directions: Array) -> Array:
+        """How far left of forward each optical-frame direction points, on the ground plane."""
+        level = directions @ self.camera_from_ground
+        return np.arctan2(level[..., 1], level[..., 0])
+
+
+def fit_ground(rays: Array, depth_m: Array) -> Ground | None:
+    """The plane through road points, robustly; None if they are too few, or cannot be a ground.
+
+    On a plane, inverse depth is linear in the ray, and a monocular error is a share of the depth.
+    """
+    if len(rays) < _MIN_POINTS:
+        return None
+    points = rays * depth_m[:, None]
+    weights = np.ones(len(points))
+    for _ in range(4):
+        weighted = points.T * weights
+        # The ridge holds the roll level where the visible road is too narrow to show it.
+        plane = np.linalg.solve(weighted @ points + np.diag([0.1 * weights.sum(), 1e-9, 1e-9]), weighted.sum(axis=1))
+        weights = 1 / (1 + ((points @ plane - 1) / 0.06) ** 2)
+    height = 1 / float(np.linalg.norm(plane))
+    return Ground(-plane * height, height) if plane[1] * height > _MAX_TILT_COS and height > 0.05 else None

@@ -1,0 +1,83 @@
+"""Points on the surfaces of cuboids, cylinders, cones and planes.
+
+A surface is a few patches, and each patch is an affine image of a unit square, disc, tube or funnel.
+So the points of a whole scene come from one look-up and one multiplication.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from traffic3d_core.arrays import Array, Table
+from traffic3d_core.classes import Shape
+
+_SQUARE, _DISC, _TUBE, _FUNNEL = range(4)
+_TEMPLATE_POINTS = 1 << 14
+_FLAT = np.diag([1.0, 1.0, 0.0])
+_FACES = [(np.roll(_FLAT, axis + 1, axis=0), side * np.eye(3)[axis]) for axis in range(3) for side in (-0.5, 0.5)]
+_UP, _MIDDLE = np.array([0, 0, 0.5]), np.zeros(3)
+# Shape, template, the map and offset into the unit box, and the proposal's share of the shape's points.
+_PARTS = [
+    *((Shape.CUBOID, _SQUARE, matrix, offset, 1 / 6) for matrix, offset in _FACES),
+    (Shape.CYLINDER, _TUBE, np.eye(3), _MIDDLE, 0.75),
+    (Shape.CYLINDER, _DISC, _FLAT, _UP, 0.125),
+    (Shape.CYLINDER, _DISC, _FLAT, -_UP, 0.125),
+    (Shape.CONE, _FUNNEL, np.eye(3), _MIDDLE, 0.7),
+    (Shape.CONE, _DISC, _FLAT, -_UP, 0.3),
+    (Shape.PLANE, _SQUARE, _FLAT, _MIDDLE, 1.0),
+]
+_SHAPE, _TEMPLATE, _MATRIX, _OFFSET, _SHARE = map(np.array, zip(*_PARTS, strict=True))
+
+
+@cache
+def _templates() -> Array:
+    """3×(4·n): evenly spread points on the four unit surfaces. Any run of them is even too (the R2 sequence)."""
+    u, v = (0.5 + np.arange(_TEMPLATE_POINTS) * np.array([[0.7548776662466927], [0.5698402909980532]])) % 1
+    cos, sin, root = np.cos(2 * np.pi * u) / 2, np.sin(2 * np.pi * u) / 2, np.sqrt(v)
+    square, disc = (u - 0.5, v - 0.5, 0 * u), (root * cos, root * sin, 0 * u)
+    return np.hstack([square, disc, (cos, sin, v - 0.5), (root * cos, root * sin, 0.5 - root)]).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Patches(Table):
+    """Parts of primitives' surfaces."""
+
+    owner: Array
+    template: Array
+    origin: Array
+    matrix: Array
+    outward: Array
+    """From the primitive's centre to a flat patch's; zero for a curved one, or a plane."""
+    paper_share: Array
+
+    @classmethod
+    def of(cls, shape: Array, center: Array, size: Array, rotation: Array) -> Patches:
+        """All patches of these primitives."""
+        owner, part = np.nonzero(shape[:, None] == _SHAPE)
+        frame = (rotation * size[:, None])[owner]
+        outward = (frame @ _OFFSET[part, :, None])[..., 0]
+        return cls(owner, _TEMPLATE[part], center[owner] + outward, frame @ _MATRIX[part], outward, _SHARE[part])
+
+    @property
+    def area(self) -> Array:
+        """In square metres; approximate for an elliptical tube or funnel."""
+        a, b, height = np.linalg.norm(self.matrix, axis=1).T
+        radius = (a + b) / 4
+        funnel = np.pi * radius * np.hypot(radius, height)
+        return np.choose(self.template, [a * b, np.pi / 4 * a * b, 2 * np.pi * radius * height, funnel])
+
+    def sample(self, counts: Array) -> tuple[Array, Array]:
+        """3×N float32 points, `counts` of them on each patch, and the owner of each."""
+        index = np.arange(counts.sum()) % _TEMPLATE_POINTS + np.repeat(self.template * _TEMPLATE_POINTS, counts)
+        unit = _templates().take(index, axis=1)
+        affine = np.concatenate([self.matrix, self.origin[..., None]], axis=2).astype(np.float32)
+        a = np.repeat(affine.transpose(2, 1, 0), counts, axis=2)
+        return a[0] * unit[0] + a[1] * unit[1] + a[2] * unit[2] + a[3], np.repeat(self.owner, counts)
+
+
+def share_out(total: float, weights: Array) -> Array:
+    """Whole numbers in proportion to `weights` that add up to `total`."""
+    return np.diff(np.rint(np.cumsum(weights) * (total / max(weights.sum(), 1e-12))), prepend=0).astype(np.int64)

@@ -1,0 +1,1 @@
+"""The networks, in torch. Inference on a CPU runs their ONNX export instead."""

@@ -1,0 +1,175 @@
+"""What the pipeline gives for one frame. Positions are in metres, in the camera's optical frame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from traffic3d_core import classes
+from traffic3d_core.arrays import Array, Table
+from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.geometry.ground import Ground
+
+FORMAT_VERSION = 1
+RELATIONS = ("on", "near", "ahead_of", "occludes")
+
+
+@dataclass(frozen=True, eq=False)
+class Primitives(Table):
+    """The nodes of a scene, as columns. A node's id is its row."""
+
+    label: Array
+    score: Array
+    center: Array
+    size: Array
+    """Along the node's own axes: x forward, y left, z up."""
+    rotation: Array
+    """N×3×3, whose columns are those axes."""
+    covariance: Array
+    """N×3×3, of the centre."""
+    box_2d: Array
+
+    @classmethod
+    def none(cls) -> Primitives:
+        """No rows."""
+        return cls(np.zeros(0, np.int64), *(np.zeros((0, *shape)) for shape in ((), (3,), (3,), (3, 3), (3, 3), (4,))))
+
+
+@dataclass(frozen=True, eq=False)
+class Relations(Table):
+    """The edges of a scene, as columns."""
+
+    source: Array
+    target: Array
+    relation: Array
+    """Indices into RELATIONS."""
+    distance: Array
+
+
+class Node(NamedTuple):
+    """A road user, or a piece of the static scene."""
+
+    id: int
+    label: str
+    shape: str
+    score: float
+    center: list[float]
+    size: list[float]
+    orientation_xyzw: list[float]
+    position_covariance: list[float]
+    box_2d: list[float]
+
+
+class Edge(NamedTuple):
+    """A relation that holds from one node to another."""
+
+    source: int
+    target: int
+    relation: str
+    distance: float
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """Points on the nodes' surfaces."""
+
+    xyz: Array
+    """N×3 float32."""
+    label: Array
+    """Cityscapes train ids."""
+    instance: Array
+    """The id of each point's node."""
+    node_features: Callable[[], Array] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.xyz)
+
+    @property
+    def shape(self) -> Array:
+        """0 for a cuboid, 1 a cylinder, 2 a cone and 3 a plane."""
+        return classes.SHAPES[self.label]
+
+    @property
+    def rgb(self) -> Array:
+        """N×3 uint8: the colour of each point's class."""
+        return classes.COLOURS.take(self.label, axis=0)
+
+    @cached_property
+    def features(self) -> Array:
+        """N×64: the graph network's embedding of each point's node, made on first use."""
+        return self.node_features()[self.instance]
+
+
+class Pictures(Protocol):
+    """The source of a scene's per-pixel outputs."""
+
+    def coarse_labels(self) -> Array: ...
+
+    def labels(self) -> Array: ...
+
+    def depth(self) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """A scene graph and its point cloud."""
+
+    camera: Camera
+    ground: Ground | None
+    """None when no road was seen."""
+    primitives: Primitives
+    relations: Relations
+    cloud: Cloud
+    is_metric: bool
+    """False under the paper's geometry."""
+    pictures: Pictures = field(repr=False)
+
+    @cached_property
+    def labels(self) -> Array:
+        """H×W uint8 Cityscapes train ids, in the input's pixels. 255 is our own bonnet, or unknown."""
+        return self.pictures.labels()
+
+    @cached_property
+    def depth(self) -> Array:
+        """H×W float32 metres along z, in the input's pixels. NaN is unknown, and +Inf is sky."""
+        return self.pictures.depth()
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Road users first, best score first, and then the static scene."""
+        p = self.primitives
+        if not len(p):
+            return []
+        orientation = Rotation.from_matrix(p.rotation).as_quat()
+        numbers = ((p.score, 4), (p.center, 4), (p.size, 4), (orientation, 7), (p.covariance.reshape(-1, 9), 8))
+        columns = [column.round(digits).tolist() for column, digits in (*numbers, (p.box_2d, 2))]
+        names = [classes.NAMES[label] for label in p.label]
+        shapes = [classes.SHAPE_NAMES[shape] for shape in classes.SHAPES[p.label]]
+        return list(map(Node._make, zip(range(len(p)), names, shapes, *columns, strict=True)))
+
+    @cached_property
+    def edges(self) -> list[Edge]:
+        """Every relation that holds."""
+        r = self.relations
+        names = [RELATIONS[relation] for relation in r.relation.tolist()]
+        return list(map(Edge, r.source.tolist(), r.target.tolist(), names, r.distance.round(4).tolist()))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The scene graph, ready for `json.dump`."""
+        return graph_dict(self.nodes, self.edges, self.ground, self.is_metric)
+
+
+def graph_dict(nodes: list[Node], edges: list[Edge], ground: Ground | None, is_metric: bool) -> dict[str, Any]:
+    """The layout of a scene's JSON."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "metric": is_metric,
+        "ground": ground and {"normal": ground.normal.round(7).tolist(), "height": round(float(ground.height), 4)},
+        "nodes": [node._asdict() for node in nodes],
+        "edges": [edge._asdict() for edge in edges],
+    }

@@ -1,0 +1,1 @@
+"""The five stages, and the parts that they are made of."""
