@@ -1,0 +1,37 @@
+# The recipe of the shipped weights. docs/training.md explains each key.
+seed: 0
+encoder_rate_share: 0.25
+weight_decay: 0.02
+class_balance: 0.35
+virtual_graphs: 40000
+weights: {labels: 1.0, boundary: 0.2, relational: 0.1, objects: 0.25, depth: 1.2}
+teachers: {}
+
+phases:
+  segmentation: {steps: 4000, batch: 12, rate: 2.0e-3, final_rate_share: 0.75}
+  edges: {steps: 9000, batch: 12, rate: 1.5e-3, final_rate_share: 0.02}
+  graph: {steps: 5000, batch: 4, rate: 2.0e-3}
+  joint: {steps: 200, batch: 12, rate: 3.0e-5}
+
+sources:
+  - {name: kitti, layout: kitti, root: kitti/object, share: 27, terms: &kitti "KITTI (Geiger, Lenz, Stiller, Urtasun), CC BY-NC-SA 3.0"}
+  - {name: kitti-crops, layout: kitti, root: kitti/object_crops, share: 3, terms: *kitti}
+  - {name: kitti-tracking, layout: kitti-tracking, root: kitti/tracking, every: 6, share: 3, terms: *kitti}
+  - {name: kitti-labels, layout: kitti, root: kitti/object, split: train_labels_only, share: 0, terms: *kitti}
+  - name: kitti-semantics
+    layout: kitti-semantics
+    root: kitti/semantics
+    zoom: 0.75
+    share: 12
+    terms: KITTI semantics (Abu Alhaija et al.), CC BY-NC-SA 3.0
+  - name: camvid
+    layout: camvid
+    root: camvid
+    zoom: 1.15
+    share: 23
+    terms: CamVid (Brostow, Shotton, Fauqueur, Cipolla), research use with citation
+  - {name: bdd100k, layout: bdd100k, root: bdd100k, zoom: 0.55, share: 16, terms: &bdd "BDD100K (Yu et al., UC Regents), education, research and non-profit use"}
+  - {name: bdd100k-unlabelled, layout: images, root: unlabelled/bdd100k, zoom: 0.72, share: 6, terms: *bdd}
+  - {name: nuscenes, layout: images, root: unlabelled/nuscenes, every: 3, zoom: 0.9, share: 3, terms: "nuScenes (Motional), non-commercial use"}
+  - {name: driveai, layout: images, root: unlabelled/driveai, every: 2, zoom: 0.72, share: 3, terms: "drive.ai sample, CC BY 4.0"}
+  - {name: simulation, layout: simulation, frames: 120, share: 4, terms: "Traffic3D's own simulator, Apache-2.0"}

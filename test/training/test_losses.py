@@ -1,0 +1,59 @@
+import math
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+
+from traffic3d_core import classes as c
+from traffic3d_core.datasets.frame import LABEL_SETS
+from traffic3d_core.training import losses
+
+
+def test_an_edge_pixel_weighs_three_times_and_an_unlabelled_one_nothing():
+    labels, edges = torch.tensor([[[0, 1, 255]]]), torch.tensor([[[0.0, 1, 1]]])
+    loss = losses.edge_weighted_cross_entropy(torch.zeros(1, 19, 1, 3), labels, edges)
+    assert loss.item() == pytest.approx((1 + 3) / 2 * math.log(19))
+
+
+def test_a_set_label_is_met_by_the_sum_of_its_classes():
+    labels = torch.tensor([[[LABEL_SETS.index((c.CAR, c.TRUCK, c.BUS, c.TRAIN))]]])
+    loss = losses.edge_weighted_cross_entropy(torch.zeros(1, 20, 1, 1), labels, torch.zeros(1, 1, 1))
+    assert loss.item() == pytest.approx(math.log(20 / 4))
+
+
+def test_the_boundary_is_the_widened_change_of_label_and_weighs_by_its_rarity():
+    labels = torch.zeros(1, 4, 24, dtype=torch.uint8)
+    labels[..., 12:] = c.CAR
+    assert losses.boundary_truth(labels)[0, 0].nonzero().flatten().tolist() == [9, 10, 11, 12, 13, 14]
+    boundary = losses.boundary_loss(torch.zeros(1, 4, 24), labels)
+    assert boundary.item() == pytest.approx((6 * 4 + 18) / 24 * math.log(2))
+    assert losses.combined_segmentation_loss(torch.tensor(1.0), boundary).item() == pytest.approx(1 + 0.4 * boundary)
+
+
+def test_the_relational_loss_pulls_like_together_and_pushes_unlike_to_the_margin():
+    features, label = torch.tensor([[0.0], [2], [0.25], [5]]), torch.tensor([1, 1, 2, 3])
+    loss = losses.relational_consistency_loss(features, label, torch.tensor([[0, 0, 0], [1, 2, 3]]))
+    assert loss.item() == pytest.approx((4 + 0.75**2 + 0) / 3)
+
+
+def test_chamfer_distance_of_a_worked_pair():
+    a, b = torch.tensor([[0.0, 0, 0], [4, 0, 0]]), torch.tensor([[1.0, 0, 0]])
+    assert losses.chamfer_distance(a, b).item() == pytest.approx((1 + 9) / 2 + 1)
+
+
+def test_depth_of_unknown_scale_costs_only_for_its_shape():
+    said, unknown = torch.tensor([[[1.0, 2.0]]], requires_grad=True), torch.full((1, 1, 2), math.nan)
+    assert losses.depth_loss(said, unknown, said.detach() + 3, torch.tensor([False])).item() == 0
+    assert losses.depth_loss(said, unknown, said.detach() + 3, torch.tensor([True])).item() == 1.5
+    losses.depth_loss(said, unknown, unknown, torch.tensor([False])).backward()
+    assert said.grad.tolist() == [[[0, 0]]]
+
+
+def test_the_correction_loss_is_least_at_the_true_deviation():
+    def loss(deviation):
+        outputs = torch.cat([torch.zeros(1, 10), torch.full((1, 10), math.log(deviation))], dim=1)
+        return losses.correction_loss(outputs, torch.full((1, 10), 0.1))
+
+    assert loss(0.1 * 2**0.5) < min(loss(0.12), loss(0.16))

@@ -1,0 +1,1 @@
+"""A plain street simulator with exact ground truth."""

@@ -1,0 +1,1 @@
+"""The four training phases, and what feeds them."""

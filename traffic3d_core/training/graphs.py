@@ -1,0 +1,97 @@
+"""Batches of graphs, for phases 3 and 4."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from traffic3d_core.config import PipelineConfig
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.models.graph_network import GraphNetwork
+from traffic3d_core.models.image_network import ImageNetwork
+from traffic3d_core.stages.graph import Graph, metric_graph, paper_graph
+from traffic3d_core.stages.paper_primitives import paper_primitives
+from traffic3d_core.stages.primitives import add_static_scene, draft_objects
+from traffic3d_core.stages.segment import Maps
+from traffic3d_core.training import losses
+from traffic3d_core.training.mix import Mix
+from traffic3d_core.training.virtual_cameras import layouts, virtual_graph
+
+_MAX_EXTRACTED = 400
+_VIRTUAL_BATCH = 64
+
+
+def graphs_of_crops(outputs: dict[str, Tensor], batch: dict[str, Tensor]) -> list[Graph]:
+    """What stage 3 extracts from the network's outputs for each crop. No gradient passes through it."""
+    arrays = {name: value.detach().float().cpu().numpy() for name, value in outputs.items()}
+    arrays["labels"] = arrays["logits"].argmax(axis=1).astype(np.uint8)
+    height, width = batch["channels"].shape[2:]
+    graphs = []
+    for index, intrinsics in enumerate(batch["intrinsics"].tolist()):
+        maps = Maps.from_network({name: a[index] for name, a in arrays.items()}, Camera(width, height, *intrinsics))
+        if "objects" in outputs:
+            draft = draft_objects(maps, PipelineConfig.min_score)
+            nodes, _ = add_static_scene(draft.objects, draft.maps, draft.ground)
+            graphs.append(metric_graph(nodes, draft.cues, draft.ground))
+        else:
+            graphs.append(paper_graph(paper_primitives(maps.labels)))
+    return graphs
+
+
+def _stack(graphs: Sequence[Graph], device: torch.device) -> dict[str, Tensor]:
+    """Many graphs as one, with no edges between them."""
+    first_node = np.cumsum([0, *(len(graph.label) for graph in graphs[:-1])])
+    joined = {name: np.concatenate([vars(graph)[name] for graph in graphs]) for name in ("label", "nodes", "edge_attr")}
+    joined["edge_index"] = np.hstack(
+        [graph.edge_index + first for graph, first in zip(graphs, first_node, strict=True)]
+    )
+    return {name: torch.from_numpy(value).to(device) for name, value in joined.items()}
+
+
+class GraphPool:
+    """Graphs extracted by the frozen image network, and virtual ones whose ideal corrections are known."""
+
+    def __init__(self, mix: Mix, network: ImageNetwork, device: torch.device) -> None:
+        recipe, rng = mix.recipe, np.random.default_rng(mix.recipe.seed)
+        self._extracted: list[Graph] = []
+        while len(self._extracted) < min(_MAX_EXTRACTED, len(mix.pictured)):
+            batch = mix.batch(4, rng)
+            with torch.no_grad():
+                self._extracted += graphs_of_crops(network.eval()(batch["channels"].to(device)), batch)
+        self._virtual = []
+        if not recipe.architecture.is_paper:
+            known = [layout for frames in mix.frames.values() for layout in layouts(frames)]
+            chosen = rng.integers(len(known), size=recipe.virtual_graphs) if known else ()
+            drawn = (virtual_graph(known[index], recipe.architecture.focal_px, rng) for index in chosen)
+            self._virtual = [pair for pair in drawn if pair]
+            if not self._virtual:
+                raise Traffic3DError("the graph network needs 3D boxes: add a kitti or simulation source to the recipe")
+
+    def extracted(self, count: int, rng: np.random.Generator) -> list[Graph]:
+        """Some of the extracted graphs."""
+        return [self._extracted[index] for index in rng.integers(len(self._extracted), size=count)]
+
+    def terms(
+        self,
+        network: GraphNetwork,
+        extracted: list[Graph],
+        rng: np.random.Generator,
+        weight: float,
+        device: torch.device,
+    ) -> dict[str, Tensor]:
+        """The relational loss on `extracted`, at `weight`, and the correction loss on some virtual graphs."""
+        inputs = _stack(extracted, device)
+        features = network(**inputs)["features"]
+        terms = {
+            "relational": weight * losses.relational_consistency_loss(features, inputs["label"], inputs["edge_index"])
+        }
+        if self._virtual:
+            pairs = [self._virtual[index] for index in rng.integers(len(self._virtual), size=_VIRTUAL_BATCH)]
+            outputs = network(**_stack([graph for graph, _ in pairs], device))["corrections"]
+            ideal = torch.from_numpy(np.concatenate([ideal for _, ideal in pairs])).to(device)
+            terms["corrections"] = losses.correction_loss(outputs, ideal)
+        return terms

@@ -1,0 +1,108 @@
+"""The proposal's five losses, and those of the heads that we add. A NaN target is unknown, and costs nothing."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from traffic3d_core.classes import UNLABELLED
+from traffic3d_core.runtime import layout
+from traffic3d_core.training.label_sets import set_cross_entropy
+
+_EDGE_WEIGHT = 2.0
+_MAX_BOUNDARY_WEIGHT = 20.0
+_MARGIN = 1.0
+_TAUGHT_DEPTH_WEIGHT = 0.5
+
+
+def edge_weighted_cross_entropy(
+    logits: Tensor, labels: Tensor, edges: Tensor, label_weights: Tensor | None = None
+) -> Tensor:
+    """The mean over labelled pixels of (1 + 2 C) CE. With C = 0 it is the plain cross-entropy."""
+    weights = (1 + _EDGE_WEIGHT * edges) * (1 if label_weights is None else label_weights[labels.long()])
+    return (set_cross_entropy(logits, labels) * weights).sum() / (labels != UNLABELLED).sum().clamp(min=1)
+
+
+def boundary_truth(labels: Tensor, reach: int = 2) -> Tensor:
+    """Where the Laplacian of the labels is not zero, widened by `reach` cells. Unlabelled cells make no boundary."""
+    values = F.pad(torch.where(labels == UNLABELLED, math.nan, labels.float())[:, None], (1,) * 4, mode="replicate")
+    around = values[..., 1:-1, :-2] + values[..., 1:-1, 2:] + values[..., :-2, 1:-1] + values[..., 2:, 1:-1]
+    changes = ((around - 4 * values[..., 1:-1, 1:-1]).abs() > 0.5).float()
+    return F.max_pool2d(changes, 2 * reach + 1, 1, reach)[:, 0]
+
+
+def boundary_loss(logits: Tensor, labels: Tensor, reach: int = 2) -> Tensor:
+    """Binary cross-entropy against `boundary_truth`, whose rare positives weigh min(|Ω| / |Ω₊|, 20)."""
+    truth, known = boundary_truth(labels, reach), labels != UNLABELLED
+    total = known.sum().clamp(min=1)
+    positive_weight = (total / (truth * known).sum().clamp(min=1)).clamp(max=_MAX_BOUNDARY_WEIGHT)
+    each = F.binary_cross_entropy_with_logits(logits.float(), truth, pos_weight=positive_weight, reduction="none")
+    return (each * known).sum() / total
+
+
+def combined_segmentation_loss(cross_entropy: Tensor, boundary: Tensor, boundary_weight: float = 0.4) -> Tensor:
+    """L_CE + λ L_boundary."""
+    return cross_entropy + boundary_weight * boundary
+
+
+def relational_consistency_loss(features: Tensor, label: Tensor, edge_index: Tensor) -> Tensor:
+    """The mean over edges of d² within a class, and of max(0, 1 - d)² between classes."""
+    source, target = edge_index
+    squared = (features[source] - features[target]).square().sum(dim=1)
+    apart = (_MARGIN - (squared + 1e-9).sqrt()).relu().square()
+    return torch.where(label[source] == label[target], squared, apart).sum() / max(len(source), 1)
+
+
+def chamfer_distance(a: Tensor, b: Tensor) -> Tensor:
+    """The mean squared distance from each cloud to its nearest point in the other, summed both ways."""
+
+    def one_way(points: Tensor, others: Tensor) -> Tensor:
+        return torch.cat([torch.cdist(part, others).amin(dim=1) for part in points.split(1024)]).square().mean()
+
+    return one_way(a, b) + one_way(b, a)
+
+
+def _mean_l1(error: Tensor) -> Tensor:
+    return error.nan_to_num().abs().sum() / error.isfinite().sum().clamp(min=1)
+
+
+def depth_loss(log_pixel_m: Tensor, measured: Tensor, taught: Tensor, is_to_scale: Tensor) -> Tensor:
+    """L1 in log depth against LiDAR, and against the teacher, up to a constant where its scale is unknown."""
+    error = log_pixel_m.float() - taught
+    offset = error.detach().nanmean(dim=(1, 2), keepdim=True) * ~is_to_scale[:, None, None]
+    return _mean_l1(log_pixel_m.float() - measured) + _TAUGHT_DEPTH_WEIGHT * _mean_l1(error - offset)
+
+
+def object_loss(objects: Tensor, target: Tensor, weight: Tensor) -> dict[str, Tensor]:
+    """A focal loss on the heat, and at each object's cells its class, box IoU, heading and size."""
+    objects, total = objects.float().permute(0, 2, 3, 1), weight.sum().clamp(min=4)
+    judged = target[..., layout.HEAT].isfinite()
+    logit, heat = objects[..., layout.HEAT][judged], target[..., layout.HEAT][judged]
+    focal = (logit.sigmoid() - heat).square() * F.binary_cross_entropy_with_logits(logit, heat, reduction="none")
+
+    said, true, weight = objects[weight > 0], target[weight > 0], weight[weight > 0]
+    wrong_class = F.cross_entropy(said[:, layout.CLASS], true[:, layout.CLASS.start].long(), reduction="none")
+    sides, true_sides = said[:, layout.SIDES].clamp(max=8).exp(), true[:, layout.SIDES].exp()
+    own, other, shared = ((s[:, :2] + s[:, 2:]).prod(dim=1) for s in (sides, true_sides, sides.minimum(true_sides)))
+    heading, size = (
+        (said[:, part] - true[:, part]).nan_to_num().abs().sum(dim=1) for part in (layout.HEADING, layout.SIZE)
+    )
+    each = {
+        "class": 0.5 * wrong_class,
+        "box": -2 * (shared / (own + other - shared)).log(),
+        "heading": heading,
+        "size": 2 * size,
+    }
+    return {"heat": 2 * focal.sum() / total} | {name: (loss * weight).sum() / total for name, loss in each.items()}
+
+
+def correction_loss(outputs: Tensor, ideal: Tensor) -> Tensor:
+    """The Laplace likelihood of the ideal corrections, so that the network also learns how unsure it is."""
+    correction, log_deviation = outputs.chunk(2, dim=1)
+    known = ideal.isfinite()
+    each = math.sqrt(2) * (correction - ideal.nan_to_num()).abs() * (-log_deviation).exp() + log_deviation
+    weight = known * torch.where(torch.arange(ideal.shape[1], device=ideal.device) == layout.SHIFT.start, 3.0, 1.0)
+    return (each * weight).sum() / weight.sum().clamp(min=1)

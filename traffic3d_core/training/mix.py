@@ -1,0 +1,65 @@
+"""The recipe's data sets, as one seeded stream of batches."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from traffic3d_core import classes as c
+from traffic3d_core.datasets import load_frames
+from traffic3d_core.datasets.frame import Frame
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.simulation.frames import simulated_frames
+from traffic3d_core.training.crops import make_crop
+from traffic3d_core.training.examples import Example, load_example
+from traffic3d_core.training.recipe import Recipe, Source
+
+_CACHED_EXAMPLES = 2000  # about 4 GB
+
+
+def _frames(source: Source, data: Path | None) -> list[Frame]:
+    if source.layout == "simulation":
+        return list(simulated_frames(source.split, source.frames))
+    if data is None:
+        raise Traffic3DError(
+            f"the recipe reads {source.name} from {source.root}: give --data, the folder that holds it"
+        )
+    return load_frames(source.layout, data / source.root, source.split)[:: source.every]
+
+
+class Mix:
+    """Frames by source. A batch depends only on its generator, so a resumed run sees what an unbroken one does."""
+
+    def __init__(self, recipe: Recipe, data: Path | None, teacher_folder: Path) -> None:
+        self.recipe = recipe
+        self.teacher_folder = teacher_folder
+        self.frames = {source: _frames(source, data) for source in recipe.sources}
+        self.pictured = [(source, frame) for source in recipe.sources if source.share for frame in self.frames[source]]
+        odds = np.array([source.share / len(self.frames[source]) for source, _ in self.pictured])
+        self._odds = odds / odds.sum()
+        self.example = lru_cache(_CACHED_EXAMPLES)(self._load)
+
+    def _load(self, source: Source, frame: Frame) -> Example:
+        folder = self.teacher_folder / source.name if self.recipe.teachers else None
+        return load_example(frame, self.recipe.architecture.focal_px / source.zoom, folder)
+
+    def batch(self, size: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        """Crops and their targets, stacked."""
+        chosen = rng.choice(len(self.pictured), size, p=self._odds)
+        crops = [make_crop(self.example(*self.pictured[index]), self.recipe, rng) for index in chosen]
+        return {name: torch.from_numpy(np.stack([crop[name] for crop in crops])) for name in crops[0]}
+
+    def label_weights(self) -> Tensor:
+        """A weight for each label value, whose mean over labelled pixels is 1."""
+        rng = np.random.default_rng(self.recipe.seed)
+        counts = torch.ones(256)
+        for _ in range(30 if self.recipe.class_balance else 0):
+            counts += torch.bincount(self.batch(8, rng)["labels"].flatten(), minlength=256)
+        counts[c.UNLABELLED] = 0
+        frequency = counts / counts.sum()
+        weights = (frequency + 0.002) ** -self.recipe.class_balance
+        return weights / (weights * frequency).sum()

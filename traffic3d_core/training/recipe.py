@@ -1,0 +1,115 @@
+"""A training recipe, as read from YAML."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from traffic3d_core.datasets import Layout
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.runtime.manifest import Architecture, Count
+
+Positive = Annotated[float, Meta(gt=0)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Side = Annotated[int, Meta(ge=64, multiple_of=32)]
+
+
+class _Section(Struct, frozen=True, forbid_unknown_fields=True):
+    """A misspelt key is an error, never a silent default."""
+
+
+class Source(_Section, frozen=True):
+    """One data set of the mix."""
+
+    name: Annotated[str, Meta(pattern=r"^[\w-]+$")]
+    layout: Layout | Literal["simulation"]
+    terms: str
+    """Its credit and licence, which the model folder records."""
+    root: str = "."
+    """Under the data folder."""
+    split: str = "train"
+    share: Annotated[float, Meta(ge=0)] = 1.0
+    """Its weight among the crops. At 0 its pictures are never read, and its 3D labels train the graph network."""
+    zoom: Positive = 1.0
+    """For frames with no calibration: the scale that brings them near the network's focal length."""
+    every: Count = 1
+    """Keep one frame in so many."""
+    frames: Count = 100
+    """How many to simulate."""
+
+
+class Phase(_Section, frozen=True):
+    """One of the four phases. The rate falls along a cosine."""
+
+    rate: Positive
+    steps: Annotated[int, Meta(ge=0)] = 0
+    epochs: Annotated[float, Meta(ge=0)] = 0
+    """Passes over the frames, added to `steps`."""
+    batch: Count = 8
+    final_rate_share: Share = 0.0
+
+
+class Phases(_Section, frozen=True):
+    """The four phases, in order."""
+
+    segmentation: Phase
+    edges: Phase
+    graph: Phase
+    joint: Phase
+
+
+class Teachers(_Section, frozen=True):
+    """Pretrained models that label what the data sets leave out."""
+
+    encoder: str = "vit_base_patch14_dinov2.lvd142m"
+    steps: Count = 900
+    detector: str = "facebook/detr-resnet-50"
+
+
+class Weights(_Section, frozen=True):
+    """Of the terms of the loss."""
+
+    labels: float = 1.0
+    boundary: float = 0.4
+    relational: float = 0.1
+    objects: float = 0.3
+    depth: float = 0.5
+
+
+class Recipe(_Section, frozen=True):
+    """Everything that decides a model."""
+
+    sources: Annotated[list[Source], Meta(min_length=1)]
+    phases: Phases
+    architecture: Architecture = Architecture()
+    seed: Annotated[int, Meta(ge=0)] = 0
+    pretrained: bool = True
+    """Start the encoder from timm's weights."""
+    encoder_rate_share: Positive = 1.0
+    weight_decay: float = 1e-4
+    bf16: bool = True
+    crop: tuple[Side, Side] = (320, 256)
+    """Width and height."""
+    zoom_range: tuple[Positive, Positive] = (0.75, 1.45)
+    class_balance: Share = 0.0
+    """Each class weighs its frequency to the power of minus this."""
+    virtual_graphs: Count = 1000
+    """How many scenes to make for the graph network, from 3D labels seen through virtual cameras."""
+    weights: Weights = Weights()
+    teachers: Teachers | None = None
+
+
+def read_recipe(path: Path) -> Recipe:
+    """The recipe in a YAML file."""
+    try:
+        recipe = msgspec.yaml.decode(path.read_bytes(), type=Recipe, strict=False)
+    except msgspec.DecodeError as error:
+        raise Traffic3DError(f"{path} is not a recipe: {' '.join(str(error).split())}") from error
+    if len({source.name for source in recipe.sources}) < len(recipe.sources):
+        raise Traffic3DError(f"{path} has two sources of one name")
+    if not any(source.share for source in recipe.sources):
+        raise Traffic3DError(f"{path} has no source with a share above 0")
+    return recipe

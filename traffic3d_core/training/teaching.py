@@ -1,0 +1,46 @@
+"""Running the teachers over a mix, once. Their output is kept, a file for each frame."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+
+import numpy as np
+import torch
+from rich.progress import Progress
+
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.io.files import write_whole
+from traffic3d_core.training.examples import teacher_files
+from traffic3d_core.training.mix import Mix
+from traffic3d_core.training.recipe import Teachers
+from traffic3d_core.training.teacher import BoxTeacher, DenseTeacher
+
+
+def _keep(path: Path, buffer: io.BytesIO) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, buffer.getvalue())
+
+
+def teach(mix: Mix, teachers: Teachers, device: torch.device, progress: Progress) -> None:
+    """Label each frame that lacks labels or boxes, unless an earlier run did."""
+    files = [(frame, *teacher_files(mix.teacher_folder / source.name, frame)) for source, frame in mix.pictured]
+    if unlabelled := [(frame, path) for frame, path, _ in files if not frame.labels and not path.exists()]:
+        real = [frame for source, frame in mix.pictured if source.layout != "simulation"]
+        if not (any(frame.labels for frame in real) and any(frame.points for frame in real)):
+            raise Traffic3DError(
+                "the teacher learns from real frames: the recipe needs a source with labels, and one with LiDAR"
+            )
+        lessons = [frame for frame in real if frame.labels or frame.points]
+        task = progress.add_task("fitting the teacher", total=len(lessons) + teachers.steps)
+        dense = DenseTeacher(teachers.encoder, device)
+        dense.fit(lessons, teachers.steps, np.random.default_rng(mix.recipe.seed), lambda: progress.advance(task))
+        for frame, path in progress.track(unlabelled, description="model-labelling pixels"):
+            labels, log_pixel_m = dense(frame)
+            np.savez(buffer := io.BytesIO(), labels=labels, log_pixel_m=log_pixel_m)
+            _keep(path, buffer)
+    if unboxed := [(frame, path) for frame, _, path in files if frame.objects is None and not path.exists()]:
+        detector = BoxTeacher(teachers.detector, device)
+        for frame, path in progress.track(unboxed, description="model-labelling boxes"):
+            np.save(buffer := io.BytesIO(), detector(frame.image()))
+            _keep(path, buffer)

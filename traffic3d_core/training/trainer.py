@@ -1,0 +1,184 @@
+"""The four phases: segmentation, edge-weighted fine-tuning, the graph network, and all together."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+from rich.progress import Progress
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.io.files import write_whole
+from traffic3d_core.models.model import Model, load_model, save_model
+from traffic3d_core.runtime.manifest import MANIFEST, Manifest, TrainingData, read_manifest
+from traffic3d_core.training import losses
+from traffic3d_core.training.graphs import GraphPool, graphs_of_crops
+from traffic3d_core.training.mix import Mix
+from traffic3d_core.training.precision import mixed_precision
+from traffic3d_core.training.recipe import Phase, Recipe
+from traffic3d_core.training.teaching import teach
+
+_CHECKPOINT, _RECIPE = "checkpoint.pt", "recipe.yaml"
+_CHECKPOINT_EVERY, _LOG_EVERY, _WARM_UP_STEPS = 200, 20, 100
+_SEGMENTATION, _EDGES, _GRAPH, _JOINT = range(4)
+
+
+class Trainer:
+    """One run, in one folder. It goes on from the folder's checkpoint, if there is one."""
+
+    def __init__(
+        self, recipe: Recipe, data: Path | None, out: Path, device: torch.device, start_from: Path | None = None
+    ) -> None:
+        self.recipe, self.out, self.device = recipe, out, device
+        self._check_folder()
+        self.mix = Mix(recipe, data, out / "teacher")
+        self._saved = torch.load(out / _CHECKPOINT, "cpu", weights_only=True) if (out / _CHECKPOINT).exists() else None
+        torch.manual_seed(recipe.seed)
+        self.model = Model(recipe.architecture, recipe.pretrained and not (self._saved or start_from))
+        self._inherited: tuple[TrainingData, ...] = ()
+        if self._saved:
+            self.model.load_state_dict(self._saved["model"])
+            self._inherited = msgspec.json.decode(self._saved["inherited"], type=tuple[TrainingData, ...])
+        elif start_from:
+            manifest = read_manifest(start_from)
+            if manifest.architecture != recipe.architecture:
+                raise Traffic3DError(
+                    f"{start_from} has {manifest.architecture}, but the recipe has {recipe.architecture}"
+                )
+            self.model, self._inherited = load_model(start_from), manifest.training_data
+        self.model.to(device).image.to(memory_format=torch.channels_last)
+
+    def _check_folder(self) -> None:
+        """Resuming may change the phases' lengths and rates, and nothing else."""
+        if (self.out / _CHECKPOINT).exists():
+            earlier = msgspec.yaml.decode((self.out / _RECIPE).read_bytes(), type=Recipe)
+            if msgspec.structs.replace(earlier, phases=self.recipe.phases) != self.recipe:
+                raise Traffic3DError(
+                    f"{self.out} holds a run of another recipe (see its {_RECIPE}): choose another --out"
+                )
+        elif (self.out / MANIFEST).exists():
+            raise Traffic3DError(f"{self.out} already holds a model: choose another --out, and pass it as --start-from")
+
+    def run(self, progress: Progress) -> None:
+        """Train to the end, and write the model."""
+        for _ in self.steps(progress):
+            pass
+        self.export(self.out)
+
+    def export(self, folder: Path) -> None:
+        """Write the weights, as they are now, as a model folder."""
+        used = {s.name: TrainingData(s.name, len(frames), s.terms) for s, frames in self.mix.frames.items()}
+        data = {entry.name: entry for entry in self._inherited} | used
+        save_model(self.model, Manifest(self.recipe.architecture, tuple(data.values())), folder)
+
+    def steps(self, progress: Progress) -> Iterator[tuple[int, int]]:
+        """Take the steps that remain, and yield the phase and step after each."""
+        self.out.mkdir(parents=True, exist_ok=True)
+        write_whole(self.out / _RECIPE, msgspec.yaml.encode(self.recipe))
+        if self.recipe.teachers:
+            teach(self.mix, self.recipe.teachers, self.device, progress)
+        resumed_phase, resumed_step = self._saved["position"] if self._saved else (0, 0)
+        with SummaryWriter(str(self.out / "tensorboard")) as board:
+            for index, (name, phase) in enumerate(msgspec.structs.asdict(self.recipe.phases).items()):
+                total = phase.steps + math.ceil(phase.epochs * len(self.mix.pictured) / phase.batch)
+                first = resumed_step if index == resumed_phase else 0
+                if index < resumed_phase or first >= total:
+                    continue
+                optimiser = self._optimiser(index)
+                if self._saved and first:
+                    optimiser.load_state_dict(self._saved["optimiser"])
+                task = progress.add_task(f"{index + 1}/4 {name}", total=total, completed=first)
+                for step in range(first + 1, total + 1):
+                    terms = self._step(index, phase, optimiser, step, total)
+                    if step % _LOG_EVERY == 0 or step == total:
+                        for term, value in terms.items():
+                            board.add_scalar(f"{index + 1}-{name}/{term}", value.item(), step)
+                    if step % _CHECKPOINT_EVERY == 0 or step == total:
+                        self._checkpoint(index, step, optimiser)
+                    progress.advance(task)
+                    yield index, step
+
+    def _checkpoint(self, index: int, step: int, optimiser: torch.optim.Optimizer) -> None:
+        state = {
+            "model": self.model.state_dict(),
+            "optimiser": optimiser.state_dict(),
+            "position": (index, step),
+            "inherited": msgspec.json.encode(self._inherited).decode(),
+        }
+        torch.save(state, buffer := io.BytesIO())
+        write_whole(self.out / _CHECKPOINT, buffer.getvalue())
+
+    def _optimiser(self, index: int) -> torch.optim.Optimizer:
+        if index == _GRAPH:
+            return torch.optim.Adam([{"params": self.model.graph.parameters(), "share": 1.0}], fused=True)
+        trained = self.model if index == _JOINT else self.model.image
+        encoder = set(self.model.image.body.encoder.parameters())
+        groups = [
+            {"params": [p for p in trained.parameters() if (p in encoder) == is_encoder], "share": share}
+            for is_encoder, share in ((True, self.recipe.encoder_rate_share), (False, 1.0))
+        ]
+        return torch.optim.AdamW(groups, weight_decay=self.recipe.weight_decay, foreach=True)
+
+    def _step(
+        self, index: int, phase: Phase, optimiser: torch.optim.Optimizer, step: int, total: int
+    ) -> dict[str, Tensor]:
+        rng = np.random.default_rng([self.recipe.seed, index, step])
+        cosine = (1 + math.cos(math.pi * (step - 1) / total)) / 2
+        rate = phase.rate * (phase.final_rate_share + (1 - phase.final_rate_share) * cosine)
+        for group in optimiser.param_groups:
+            group["lr"] = rate * group["share"] * min(1, step / min(_WARM_UP_STEPS, total / 10))
+        pool = self._graph_pool if index >= _GRAPH else None
+        torch.manual_seed(int(rng.integers(1 << 62)))
+        self.model.train()
+        if index == _JOINT:
+            for module in self.model.image.body.encoder.modules():
+                module.training = not isinstance(module, nn.BatchNorm2d)
+
+        terms: dict[str, Tensor] = {}
+        if index != _GRAPH:
+            batch = {name: value.to(self.device) for name, value in self.mix.batch(phase.batch, rng).items()}
+            with mixed_precision(self.model.image, self.device, self.recipe.bf16):
+                outputs = self.model.image.for_training(batch["channels"], boundary=index != _SEGMENTATION)
+            terms |= self._image_terms(outputs, batch)
+        if pool is not None:
+            extracted = graphs_of_crops(outputs, batch) if index == _JOINT else pool.extracted(phase.batch, rng)
+            terms |= pool.terms(self.model.graph, extracted, rng, self.recipe.weights.relational, self.device)
+        terms["total"] = torch.stack(list(terms.values())).sum()
+        if not terms["total"].isfinite():
+            raise Traffic3DError(f"the loss is not finite at step {step} of phase {index + 1}: lower that phase's rate")
+        optimiser.zero_grad()
+        terms["total"].backward()
+        nn.utils.clip_grad_norm_(self.model.parameters(), 1.0 if index >= _GRAPH else 10.0)
+        optimiser.step()
+        return terms
+
+    def _image_terms(self, outputs: dict[str, Tensor], batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        weights, labels = self.recipe.weights, batch["labels"]
+        edges = outputs["edges"] * ("boundary" in outputs)
+        loss = losses.edge_weighted_cross_entropy(outputs["logits"], labels, edges, self._label_weights)
+        if "boundary" in outputs:
+            boundary = losses.boundary_loss(outputs["boundary"], labels, reach=2 // self.model.image.body.cell_px)
+            loss = losses.combined_segmentation_loss(loss, boundary, weights.boundary)
+        terms = {"labels": weights.labels * loss}
+        if "objects" in outputs:
+            targets = (batch[name] for name in ("measured_depth", "taught_depth", "is_to_scale"))
+            terms["depth"] = weights.depth * losses.depth_loss(outputs["log_pixel_m"], *targets)
+            parts = losses.object_loss(outputs["objects"], batch["objects"], batch["object_weight"])
+            terms |= {name: weights.objects * part for name, part in parts.items()}
+        return terms
+
+    @cached_property
+    def _label_weights(self) -> Tensor:
+        return self.mix.label_weights().to(self.device)
+
+    @cached_property
+    def _graph_pool(self) -> GraphPool:
+        return GraphPool(self.mix, self.model.image, self.device)
