@@ -1,0 +1,80 @@
+"""Calibration files: ROS and OpenCV YAML, and KITTI's text."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.io.calibration import Calibration, FieldOfView
+from traffic3d_core.io.kitti import parse_matrices
+
+_MAX_BYTES = 1 << 20
+# OpenCV has no fixed names. These are compared in lower case, without underscores.
+_K = "cameramatrix|k|mtx|intrinsics?(matrix)?"
+_D = "dist(ortion)?(coef+(icient)?s?)?|d"
+
+
+def choose_calibration(
+    path: Path | None, fov_deg: float | None, is_rectified: bool = False
+) -> Calibration | FieldOfView:
+    """The one of these two that the user gave."""
+    if path is not None and fov_deg is not None:
+        raise Traffic3DError("give a calibration file or a field of view, not both")
+    if path is not None:
+        return read_calibration(path, is_rectified)
+    if fov_deg is not None:
+        return FieldOfView(fov_deg)
+    raise Traffic3DError(
+        "metres need a calibration: give --calib FILE, or the horizontal field of view as --fov DEGREES"
+    )
+
+
+def read_calibration(path: Path, is_rectified: bool = False) -> Calibration:
+    """A calibration file, for raw images unless `is_rectified`. KITTI's is always for its rectified colour camera."""
+    if not path.is_file():
+        raise Traffic3DError(f"the calibration file {path} does not exist")
+    if path.stat().st_size > _MAX_BYTES:
+        raise Traffic3DError(f"{path} is not a calibration file: it is over 1 MiB")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if re.search(r"^\s*(P2|P_rect_02)\b", text, re.MULTILINE) and "opencv-matrix" not in text:
+            return _kitti(text, str(path))
+        return _yaml(text, str(path), is_rectified)
+    except Traffic3DError:
+        raise
+    except (yaml.YAMLError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        raise Traffic3DError(f"cannot read the calibration {path}: {' '.join(str(error).split())}") from error
+
+
+def _kitti(text: str, source: str) -> Calibration:
+    matrices = parse_matrices(text)
+    width, height = matrices.get("S_rect_02", (0, 0))
+    p = tuple(matrices.get("P2", matrices.get("P_rect_02", ())))
+    return Calibration(source, (int(width), int(height)) if width else None, p=p, is_rectified=True)
+
+
+def _yaml(text: str, source: str, is_rectified: bool) -> Calibration:
+    # OpenCV's directive is not YAML. The base loader passes over its tags, and builds nothing but strings.
+    document = next(yaml.load_all(re.sub(r"^%YAML.*$", "", text, flags=re.MULTILINE), yaml.BaseLoader), None)
+    if not isinstance(document, dict):
+        raise Traffic3DError(f"{source} is not a ROS or OpenCV YAML calibration, nor a KITTI one")
+    entries = {key.lower().replace("_", ""): value for key, value in document.items()}
+
+    def find(pattern: str) -> Any:
+        return next((value for key, value in entries.items() if re.fullmatch(pattern, key)), [])
+
+    def numbers(pattern: str) -> tuple[float, ...]:
+        value = find(pattern)
+        return tuple(np.array(value["data"] if isinstance(value, dict) else value, np.float64).ravel().tolist())
+
+    size = numbers("(image)?width") + numbers("(image)?height") or numbers("imagesize|resolution")
+    is_fisheye = find("fisheye(model)?") in ("1", "true", "True") or find("distortionmodel") == "fisheye"
+    model = "equidistant" if is_fisheye else str(find("distortionmodel") or "plumb_bob")
+    width, height = size or (0, 0)
+    shape = (int(width), int(height)) if size else None
+    return Calibration(source, shape, numbers(_K), numbers(_D), model, numbers("projectionmatrix|p"), is_rectified)

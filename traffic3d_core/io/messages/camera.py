@@ -1,0 +1,134 @@
+"""Image, CompressedImage and CameraInfo."""
+
+from __future__ import annotations
+
+import array
+import io
+import re
+from typing import Any
+
+import cv2
+import numpy as np
+
+from traffic3d_core.arrays import Array
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.io.calibration import Calibration
+from traffic3d_core.io.images import as_rgb, check_size, decode_image, to_eight_bits
+from traffic3d_core.io.messages import New
+
+# OpenCV names a mosaic by its second row's second and third pixels, and ROS by its first four.
+_MOSAICS = {
+    "bayer_rggb": cv2.COLOR_BayerBG2RGB,
+    "bayer_bggr": cv2.COLOR_BayerRG2RGB,
+    "bayer_gbrg": cv2.COLOR_BayerGR2RGB,
+    "bayer_grbg": cv2.COLOR_BayerGB2RGB,
+}
+_COLOURS: dict[str, tuple[int, int | None]] = {
+    "rgb": (3, None),
+    "bgr": (3, cv2.COLOR_BGR2RGB),
+    "rgba": (4, cv2.COLOR_RGBA2RGB),
+    "bgra": (4, cv2.COLOR_BGRA2RGB),
+    "mono": (1, cv2.COLOR_GRAY2RGB),
+    **{name: (1, code) for name, code in _MOSAICS.items()},
+}
+# Channels, the conversion to RGB, and bytes a value.
+_ENCODINGS = {
+    **{f"{name}{8 * size}": (*layout, size) for name, layout in _COLOURS.items() for size in (1, 2)},
+    **{name: (*_COLOURS[colours], 1) for name, colours in (("8uc1", "mono"), ("8uc3", "bgr"), ("8uc4", "bgra"))},
+    **dict.fromkeys(("yuv422", "uyvy"), (2, cv2.COLOR_YUV2RGB_UYVY, 1)),
+    **dict.fromkeys(("yuv422_yuy2", "yuyv"), (2, cv2.COLOR_YUV2RGB_YUY2, 1)),
+    "nv12": (1, cv2.COLOR_YUV2RGB_NV12, 1),
+    "nv21": (1, cv2.COLOR_YUV2RGB_NV21, 1),
+}
+
+
+def as_bytes(values: Array) -> array.array[int]:
+    """For a `uint8[]` field, which takes this type without looking at each byte."""
+    data = array.array("B")
+    data.frombytes(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    return data
+
+
+def rgb_from_image(message: Any) -> Array:
+    """An Image or a CompressedImage as H×W×3 uint8 RGB."""
+    if hasattr(message, "format"):
+        return _decompress(message)
+    encoding = message.encoding.lower()
+    if encoding not in _ENCODINGS:
+        raise Traffic3DError(f"the encoding {message.encoding!r} cannot be read: publish RGB, BGR, mono, Bayer or YUV")
+    check_size(message.width, message.height)
+    channels, conversion, size = _ENCODINGS[encoding]
+    rows = message.height * 3 // 2 if encoding.startswith("nv") else message.height
+    row_bytes = message.width * channels * size
+    if message.step < row_bytes or len(message.data) < rows * message.step:
+        raise Traffic3DError(
+            f"a {message.width}x{message.height} {message.encoding} image needs {rows} rows of {row_bytes} bytes, "
+            f"but its step is {message.step} and it has {len(message.data)} bytes"
+        )
+    dtype = np.dtype(f"{'>' if message.is_bigendian else '<'}u{size}")
+    values = np.ndarray(
+        (rows, message.width, channels), dtype, message.data, strides=(message.step, channels * size, size)
+    )
+    # Alpha is full-scale even where the colours are not.
+    pixels = to_eight_bits(values[..., :3] if size == 2 else values)
+    try:
+        return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
+    except cv2.error as error:
+        raise Traffic3DError(f"a {message.encoding} image cannot be {message.width}x{message.height}") from error
+
+
+def _decompress(message: Any) -> Array:
+    if "compressedDepth" in message.format:
+        raise Traffic3DError(f"{message.format!r} is depth, not a camera's picture")
+    try:
+        pixels = decode_image(io.BytesIO(message.data))
+    except Traffic3DError as error:
+        raise Traffic3DError(f"cannot decode the {message.format!r} image: {error}") from error
+    mosaic = re.match("|".join(_MOSAICS), message.format)
+    return cv2.cvtColor(pixels, _MOSAICS[mosaic[0]]) if mosaic and pixels.ndim == 2 else as_rgb(pixels)
+
+
+def image_message(new: New, header: Any, rgb: Array) -> Any:
+    """An rgb8 Image."""
+    height, width = rgb.shape[:2]
+    return new(
+        "sensor_msgs/Image",
+        header=header,
+        height=height,
+        width=width,
+        encoding="rgb8",
+        step=3 * width,
+        data=as_bytes(rgb),
+    )
+
+
+def calibration_from_info(message: Any, topic: str, is_rectified: bool) -> Calibration:
+    """A CameraInfo as a calibration."""
+    roi = message.roi
+    return Calibration(
+        topic,
+        (message.width, message.height) if message.width and message.height else None,
+        tuple(message.k),
+        tuple(message.d),
+        message.distortion_model or "plumb_bob",
+        tuple(message.p),
+        is_rectified,
+        (roi.x_offset, roi.y_offset, roi.width, roi.height) if roi.width and roi.height else None,
+        (message.binning_x or 1, message.binning_y or 1),
+    )
+
+
+def info_message(new: New, header: Any, camera: Camera) -> Any:
+    """The CameraInfo of a camera."""
+    return new(
+        "sensor_msgs/CameraInfo",
+        header=header,
+        width=camera.width,
+        height=camera.height,
+        distortion_model=camera.distortion_model,
+        d=list(camera.distortion),
+        k=camera.matrix.ravel(),
+        r=np.eye(3).ravel(),
+        p=np.pad(camera.matrix, ((0, 0), (0, 1))).ravel(),
+    )
