@@ -1,0 +1,8 @@
+# Copy this, keep the lines that you need, and launch with params_file:=PATH. docs/node.md lists every parameter.
+/**:
+  ros__parameters:
+    operating_point: balanced
+    # mount_height_m: 1.4              # if you know it, scale no longer rests on the scene
+    # calibration_file: front.yaml     # for a camera that publishes no camera_info
+    # fov_deg: 90.0                    # or, failing that, its horizontal field of view
+    # model: runs/mine                 # a folder from `traffic3d train`

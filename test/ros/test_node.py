@@ -1,0 +1,199 @@
+"""The installed node, in another process, over real DDS."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytest.importorskip("rclpy")
+
+from ament_index_python.packages import get_package_prefix
+from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
+from scipy.spatial.transform import Rotation
+
+from traffic3d_core import classes as c
+from traffic3d_core.io.images import encode_image
+from traffic3d_core.io.messages.camera import image_message, info_message, rgb_from_image
+from traffic3d_core.io.messages.graph import graph_from_message
+from traffic3d_core.io.messages.points import points_message
+from traffic3d_ros.client import NODE_COMMAND, frame_header, running_node
+from traffic3d_ros.messages import message_type, new
+
+EXECUTABLE = str(Path(get_package_prefix("traffic3d_ros"), "lib/traffic3d_ros/pipeline_node"))
+GRAPH, POINTS, MARKERS, OVERLAY = (f"traffic3d/{name}" for name in ("scene_graph", "points", "markers", "overlay"))
+OUTPUTS = {
+    GRAPH: "traffic3d_ros/SceneGraph",
+    POINTS: "sensor_msgs/PointCloud2",
+    MARKERS: "visualization_msgs/MarkerArray",
+    OVERLAY: "sensor_msgs/Image",
+    "/tf": "tf2_msgs/TFMessage",
+}
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+@contextmanager
+def started(tmp_path, *parameters, command=None):
+    options = [part for parameter in ("device:=cpu", *parameters) for part in ("-p", parameter)]
+    with (
+        (tmp_path / "log").open("wb") as log,
+        running_node(command or [EXECUTABLE, *NODE_COMMAND[3:], *options], log) as client,
+    ):
+        for topic, kind in OUTPUTS.items():
+            client.listen(topic, kind)
+        client.logged = lambda text: text in (tmp_path / "log").read_text()
+        yield client
+    assert "Traceback" not in (tmp_path / "log").read_text()
+
+
+def latch_info(client, camera, topic="camera_info"):
+    """Once, with another stamp than any image, and before the node can have subscribed."""
+    publisher = client.node.create_publisher(message_type("sensor_msgs/CameraInfo"), topic, LATCHED)
+    publisher.publish(info_message(new, frame_header(999), camera))
+
+
+def play(client, publisher, rgb, index=0):
+    header = frame_header(index)
+    client.exchange(lambda: publisher.publish(image_message(new, header, rgb)), header, [GRAPH, POINTS, OVERLAY])
+    client.wait_for("markers", lambda: MARKERS in client.latest and client.latest[MARKERS].markers[0].header == header)
+    return client.latest
+
+
+def xyz(vector):
+    return [vector.x, vector.y, vector.z]
+
+
+def test_it_publishes_the_scene_that_python_gives_and_then_clears_it(tmp_path, shot, camera, scene):
+    with started(tmp_path, "view_frame:=view") as client:
+        latch_info(client, camera)
+        images = client.advertise("image", "sensor_msgs/Image")
+        for index in range(3):  # by the last, every listener has been discovered
+            latest = dict(play(client, images, shot.rgb, index))
+        empty = play(client, images, np.zeros_like(shot.rgb), 3)
+    assert client.process.returncode == 0
+
+    graph, expected = graph_from_message(latest[GRAPH]), scene.to_dict()
+    assert graph["ground"] == expected["ground"]
+    for key in ("nodes", "edges"):
+        for ours, theirs in zip(graph[key], expected[key], strict=True):
+            assert ours == {name: pytest.approx(value, abs=1e-3) for name, value in theirs.items()}
+
+    cloud = latest[POINTS]
+    kinds = {6: "<u4", 7: "<f4"}
+    layout = {field.name: (kinds[field.datatype], field.offset) for field in cloud.fields}
+    points = np.frombuffer(cloud.data, np.dtype(layout))
+    np.testing.assert_allclose(points["z"], scene.cloud.xyz[:, 2], atol=1e-3)
+    assert set(points["rgb"][points["label"] == c.ROAD].view("<u4")) == {0x804080}
+    assert rgb_from_image(latest[OVERLAY]).shape == shot.rgb.shape
+
+    clear, *markers = latest[MARKERS].markers
+    assert (clear.action, clear.header.frame_id) == (clear.DELETEALL, "camera_optical")
+    assert len({(marker.ns, marker.id) for marker in [clear, *markers]}) == len(markers) + 1 > len(scene.nodes)
+    ground, view = latest["/tf"].transforms
+    assert (ground.header.frame_id, ground.child_frame_id, view.child_frame_id) == (
+        "camera_optical",
+        "camera_optical_ground",
+        "view",
+    )
+    turn = Rotation.from_quat([*xyz(ground.transform.rotation), ground.transform.rotation.w])
+    level = turn.inv().apply(scene.cloud.xyz[scene.cloud.label == c.ROAD] - xyz(ground.transform.translation))
+    assert np.abs(level[:, 2]).max() < 1e-3
+    assert level[:, 0].min() > 0
+
+    assert (empty[GRAPH].has_ground, empty[GRAPH].nodes, len(empty[MARKERS].markers)) == (False, [], 1)
+    assert (empty[POINTS].width, len(empty[POINTS].fields)) == (0, 7)
+
+
+def test_without_calibration_it_says_so_and_publishes_nothing_until_one_comes(tmp_path, shot, camera):
+    with started(tmp_path) as client:
+        images, infos = (
+            client.advertise("image", "sensor_msgs/Image"),
+            client.advertise("camera_info", "sensor_msgs/CameraInfo"),
+        )
+
+        def complains():
+            infos.publish(new("sensor_msgs/CameraInfo", width=832, height=384))
+            images.publish(image_message(new, frame_header(0), shot.rgb))
+            return client.logged("camera_info has no valid camera matrix") and client.logged("no valid calibration on")
+
+        client.wait_for("a complaint", complains)
+        assert GRAPH not in client.latest
+        infos.publish(info_message(new, frame_header(0), camera))
+        assert play(client, images, shot.rgb, 1)[GRAPH].nodes
+
+
+def test_a_bad_frame_is_dropped_and_the_newest_of_a_burst_is_answered(tmp_path, shot):
+    with started(tmp_path, "fov_deg:=75", "mount_height_m:=1.5") as client:
+        images = client.advertise("image", "sensor_msgs/Image")
+        assert play(client, images, shot.rgb)[GRAPH].ground_height == 1.5
+        images.publish(new("sensor_msgs/Image", width=64, height=64, step=192, encoding="rgb8"))
+        client.wait_for("the cause", lambda: client.logged("dropped a frame (1 so far): a 64x64 rgb8 image needs"))
+        for index in range(1, 30):
+            images.publish(image_message(new, frame_header(index), shot.rgb))
+        client.wait_for("the last frame", lambda: client.latest[GRAPH].header == frame_header(29))
+        client.process.send_signal(signal.SIGTERM)
+        assert client.process.wait(30) == 0
+
+
+def test_it_follows_a_best_effort_compressed_camera_that_starts_later(tmp_path, shot):
+    with started(tmp_path, "fov_deg:=75") as client:
+        client.wait_for("the node", lambda: client.logged("ready"))
+        images = client.advertise("image/compressed", "sensor_msgs/CompressedImage", qos_profile_sensor_data)
+        message = new(
+            "sensor_msgs/CompressedImage", header=frame_header(0), format="jpeg", data=encode_image(shot.rgb, ".jpg")
+        )
+        client.exchange(lambda: images.publish(message), message.header, [GRAPH])
+        assert "car" in {node.label for node in client.latest[GRAPH].nodes}
+
+
+@pytest.mark.parametrize(
+    ("parameter", "cause"),
+    [
+        ("model:=/nowhere", "not a model folder"),
+        ("calibration_file:=no.yaml", "does not exist"),
+        ("points:=many", "type int"),
+    ],
+)
+def test_a_bad_parameter_gets_one_line(parameter, cause):
+    result = subprocess.run([EXECUTABLE, "--ros-args", "-p", parameter], capture_output=True, text=True, timeout=60)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1
+    assert cause in line
+
+
+def test_the_demo_leaves_a_picture_a_cloud_and_a_graph(tmp_path, image_file):
+    subprocess.run(
+        [sys.executable, "-m", "traffic3d_ros.demo", image_file, "--fov", "75"], cwd=tmp_path, check=True, timeout=120
+    )
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["demo.json", "demo.overlay.jpg", "demo.ply"]
+    assert "car" in {node["label"] for node in json.loads((tmp_path / "out/demo.json").read_text())["nodes"]}
+
+
+def test_the_launch_file_wires_topics_and_parameters(tmp_path, shot, camera):
+    pytest.importorskip("launch_ros")
+    (tmp_path / "params.yaml").write_text("/**:\n  ros__parameters:\n    mount_height_m: 2\n")
+    arguments = [
+        "namespace:={namespace}",
+        "image_topic:=front/image_raw",
+        f"params_file:={tmp_path}/params.yaml",
+        "use_sim_time:=true",
+    ]
+    with started(
+        tmp_path, command=[shutil.which("ros2"), "launch", "-n", "traffic3d_ros", "pipeline.launch.py", *arguments]
+    ) as client:
+        latch_info(client, camera, "front/camera_info")
+        assert (
+            play(client, client.advertise("front/image_raw", "sensor_msgs/Image"), shot.rgb)[GRAPH].ground_height == 2
+        )
+
+
+def test_sensor_msgs_py_reads_our_cloud(scene):
+    point_cloud2 = pytest.importorskip("sensor_msgs_py.point_cloud2")
+    points = point_cloud2.read_points(points_message(new, frame_header(0), scene.cloud))
+    np.testing.assert_array_equal(np.column_stack([points[axis] for axis in "xyz"]), scene.cloud.xyz)
+    np.testing.assert_array_equal(points["label"], scene.cloud.label)
