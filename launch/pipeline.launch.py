@@ -31,11 +31,12 @@ def nodes(context: LaunchContext) -> list[Node]:
         raise FileNotFoundError(f"params_file {files[0]} does not exist")
     image_topic = given["image_topic"].removesuffix("/compressed")
     info_topic = given["camera_info_topic"] or posixpath.join(posixpath.dirname(image_topic), "camera_info")
+    clock = [{"use_sim_time": True}] if sim_time else []  # unless asked for, the parameter file decides
     pipeline = Node(
         package="traffic3d_ros",
         executable="pipeline_node",
         namespace=given["namespace"],
-        parameters=[*files, {"use_sim_time": sim_time, **({"view_frame": VIEW_FRAME} if rviz else {})}],
+        parameters=[*files, *clock, *([{"view_frame": VIEW_FRAME}] if rviz else [])],
         remappings=[("image", image_topic), ("camera_info", info_topic)],
         output="screen",
     )
@@ -44,7 +45,7 @@ def nodes(context: LaunchContext) -> list[Node]:
         executable="rviz2",
         namespace=given["namespace"],
         arguments=["-d", str(Path(get_package_share_directory("traffic3d_ros"), "config", "traffic3d.rviz"))],
-        parameters=[{"use_sim_time": sim_time}],
+        parameters=clock,
     )
     return [pipeline, viewer] if rviz else [pipeline]
 

@@ -25,7 +25,7 @@ def count(module):
 def test_the_paper_configuration_has_the_counts_of_its_section_7_1(kind, graph, millions):
     model = Model(Architecture("paper", width=32, graph=kind))
     assert count(model.graph.relational) == graph
-    assert count(model) / 1e6 == pytest.approx(millions, abs=0.011)
+    assert count(model) / 1e6 == pytest.approx(millions, abs=0.005)
 
 
 def test_the_standard_unet_is_four_times_the_light_one_and_keeps_the_resolution():

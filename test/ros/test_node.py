@@ -1,7 +1,6 @@
 """The installed node, in another process, over real DDS."""
 
 import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -184,7 +183,7 @@ def test_the_launch_file_wires_topics_and_parameters(tmp_path, shot, camera):
         "use_sim_time:=true",
     ]
     with started(
-        tmp_path, command=[shutil.which("ros2"), "launch", "-n", "traffic3d_ros", "pipeline.launch.py", *arguments]
+        tmp_path, command=["ros2", "launch", "-n", "traffic3d_ros", "pipeline.launch.py", *arguments]
     ) as client:
         latch_info(client, camera, "front/camera_info")
         assert (

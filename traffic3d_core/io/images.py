@@ -49,10 +49,10 @@ def as_rgb(pixels: Array) -> Array:
     return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if pixels.ndim == 2 else pixels
 
 
-def read_image(path: Path) -> Array:
+def read_image(path: Path | str) -> Array:
     """An image file as H×W×3 uint8 RGB."""
     try:
-        return as_rgb(decode_image(path))
+        return as_rgb(decode_image(Path(path)))
     except Traffic3DError as error:
         raise Traffic3DError(f"cannot read the image {path}: {error}") from error
 

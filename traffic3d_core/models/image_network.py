@@ -22,8 +22,8 @@ class ImageNetwork(nn.Module):
         self.body = UNet(architecture.width) if architecture.is_paper else MultiTaskNetwork(architecture, pretrained)
         width = self.body.label_channels
         # At stride 4, a 1×1 convolution already sees further than the paper's 3×3 does.
-        first = conv(width, width // 2, 3 if architecture.is_paper else 1)
-        self.boundary_head = nn.Sequential(first, nn.Conv2d(width // 2, 1, 1))
+        hidden, kernel = (width, 3) if architecture.is_paper else (width // 2, 1)
+        self.boundary_head = nn.Sequential(conv(width, hidden, kernel), nn.Conv2d(hidden, 1, 1))
 
     def forward(self, channels: Tensor) -> dict[str, Tensor]:
         """What inference reads. Edge weighting scales all of a pixel's logits alike, so no label depends on it."""

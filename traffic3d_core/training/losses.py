@@ -92,8 +92,8 @@ def object_loss(objects: Tensor, target: Tensor, weight: Tensor) -> dict[str, Te
     )
     each = {
         "class": 0.5 * wrong_class,
-        "box": -2 * (shared / (own + other - shared)).log(),
-        "heading": heading,
+        "box": -3 * (shared / (own + other - shared)).log(),
+        "heading": 2 * heading,
         "size": 2 * size,
     }
     return {"heat": 2 * focal.sum() / total} | {name: (loss * weight).sum() / total for name, loss in each.items()}

@@ -1,0 +1,26 @@
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def test_the_python_example_runs(image_file, monkeypatch):
+    monkeypatch.chdir(image_file.parent)
+    (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "usage.md").read_text(), re.DOTALL)
+    exec(example, names := {})
+    assert 5 < names["cars"][0].center[2] < 60
+
+
+def test_the_parameter_table_is_the_one_that_the_settings_give():
+    pytest.importorskip("rclpy")
+    from traffic3d_core import PipelineConfig
+    from traffic3d_ros.parameters import CameraSettings
+
+    rows = [
+        f"| `{f.name}` | {'' if f.default in (None, '') else f'`{f.default}`'} | {f.metadata['description']} |\n"
+        for f in (*fields(CameraSettings), *fields(PipelineConfig))
+    ]
+    assert "".join(rows) in (DOCS / "node.md").read_text(), "docs/node.md should have:\n" + "".join(rows)
