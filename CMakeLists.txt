@@ -19,7 +19,8 @@ ament_get_python_install_dir(python_dir)
 install(DIRECTORY traffic3d_ros/ DESTINATION ${python_dir}/traffic3d_ros
   PATTERN "__init__.py" EXCLUDE PATTERN "*.pyc" EXCLUDE)
 install(DIRECTORY traffic3d_core DESTINATION ${python_dir} PATTERN "*.pyc" EXCLUDE)
-install(PROGRAMS scripts/entry_points/pipeline_node DESTINATION lib/${PROJECT_NAME})
+install(DIRECTORY msg DESTINATION ${python_dir}/traffic3d_core)
+install(PROGRAMS scripts/entry_points/pipeline_node scripts/entry_points/player_node DESTINATION lib/${PROJECT_NAME})
 install(PROGRAMS scripts/entry_points/traffic3d DESTINATION bin)
 install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME} PATTERN "*.pyc" EXCLUDE)
 

@@ -1,42 +1,61 @@
-"""The pipeline node and, if asked for, RViz."""
+"""The pipeline node and, if asked for, a bag and RViz."""
 
 import posixpath
 from pathlib import Path
 
 from ament_index_python.packages import get_package_share_directory
-from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.actions import DeclareLaunchArgument, OpaqueFunction, TimerAction
 from launch.conditions import IfCondition
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
+from launch_ros.parameter_descriptions import ParameterValue
 
-from launch import LaunchContext, LaunchDescription
+from launch import Action, LaunchContext, LaunchDescription
 
 ARGUMENTS = {
-    "image_topic": ("image", "The camera's Image topic. Its /compressed topic is used if that is all there is."),
+    "image_topic": ("", "The camera's Image topic, or failing that its /compressed. By default `image`, or the bag's."),
     "camera_info_topic": ("", "By default, camera_info beside the image topic."),
     "params_file": ("", "A parameter file, such as a copy of config/params.yaml."),
     "namespace": ("", "The node's namespace."),
     "use_sim_time": ("false", "Follow /clock."),
     "rviz": ("false", "Start RViz too."),
+    "bag": ("", "Play this bag, on simulated time."),
 }
-VIEW_FRAME = "traffic3d_view"  # the fixed frame of config/traffic3d.rviz
 
 
-def nodes(context: LaunchContext) -> list[Node]:
+def player(path: Path, image_topic: str) -> tuple[Action, str]:
+    """The node that plays a bag, and the bag's image topic."""
+    from traffic3d_core.io.bags.camera import find_image_topic  # most of a second, which a live camera need not wait
+    from traffic3d_core.io.bags.reader import Bag
+
+    with Bag(path) as bag:
+        topic = find_image_topic(bag, image_topic)
+    parameters = {
+        name: ParameterValue(text, value_type=str) for name, text in (("bag", str(path)), ("wait_for", topic))
+    }
+    node = Node(package="traffic3d_ros", executable="player_node", parameters=[parameters], output="screen")
+    # Two Fast DDS processes that start in the same instant can stay hidden from a third.
+    return TimerAction(period=1.5, actions=[node]), "/" + topic.lstrip("/")
+
+
+def nodes(context: LaunchContext) -> list[Action]:
     """The nodes, once the arguments are known."""
     given = {name: LaunchConfiguration(name).perform(context) for name in ARGUMENTS}
     sim_time, rviz = (IfCondition(given[name]).evaluate(context) for name in ("use_sim_time", "rviz"))
     files = [Path(given["params_file"]).expanduser()] if given["params_file"] else []
     if files and not files[0].is_file():  # launch_ros would only warn, and go on without it
         raise FileNotFoundError(f"params_file {files[0]} does not exist")
-    image_topic = given["image_topic"].removesuffix("/compressed")
+    others, image_topic = [], given["image_topic"]
+    if given["bag"]:
+        *others, image_topic = player(Path(given["bag"]).expanduser(), image_topic)
+    image_topic = image_topic.removesuffix("/compressed") or "image"
     info_topic = given["camera_info_topic"] or posixpath.join(posixpath.dirname(image_topic), "camera_info")
-    clock = [{"use_sim_time": True}] if sim_time else []  # unless asked for, the parameter file decides
+    clock = [{"use_sim_time": True}] if sim_time or given["bag"] else []  # otherwise the parameter file decides
     pipeline = Node(
         package="traffic3d_ros",
         executable="pipeline_node",
         namespace=given["namespace"],
-        parameters=[*files, *clock, *([{"view_frame": VIEW_FRAME}] if rviz else [])],
+        parameters=[*files, *clock, *([{"view_frame": "traffic3d_view"}] if rviz else [])],
         remappings=[("image", image_topic), ("camera_info", info_topic)],
         output="screen",
     )
@@ -47,7 +66,7 @@ def nodes(context: LaunchContext) -> list[Node]:
         arguments=["-d", str(Path(get_package_share_directory("traffic3d_ros"), "config", "traffic3d.rviz"))],
         parameters=clock,
     )
-    return [pipeline, viewer] if rviz else [pipeline]
+    return [pipeline, *others, *([viewer] if rviz else [])]
 
 
 def generate_launch_description() -> LaunchDescription:

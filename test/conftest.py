@@ -1,8 +1,13 @@
+from collections import defaultdict
+
 import numpy as np
 import pytest
+from PIL import Image
+from rosbags.highlevel import AnyReader
 
 from traffic3d_core import Camera, Pipeline, PipelineConfig
 from traffic3d_core import classes as c
+from traffic3d_core.cli.main import main
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.io.images import encode_image
 from traffic3d_core.runtime import layout
@@ -42,6 +47,62 @@ def image_file(shot, tmp_path):
     path = tmp_path / "street.png"
     path.write_bytes(encode_image(shot.rgb, ".png"))
     return path
+
+
+@pytest.fixture(scope="session")
+def drive_bag(tmp_path_factory):
+    """Four simulated frames, with odometry and ground truth."""
+    folder = tmp_path_factory.mktemp("bags") / "drive"
+    main(["bag", "simulation", "--out", str(folder), "--frames", "4", "--seed", "3"])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def read_bag():
+    """Decodes a bag by the definitions inside it alone: the messages of each topic."""
+
+    def read(path):
+        found = defaultdict(list)
+        with AnyReader([path]) as reader:
+            for connection, _, data in reader.messages():
+                found[connection.topic].append(reader.deserialize(data, connection.msgtype))
+        return found
+
+    return read
+
+
+@pytest.fixture
+def write_files(tmp_path):
+    """Writes text, pictures, scans and arrays under `tmp_path`, by name."""
+
+    def write(files):
+        for name, contents in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(contents, str):
+                (tmp_path / name).write_text(contents)
+            elif name.endswith(".bin"):
+                contents.astype("<f4").tofile(tmp_path / name)
+            elif name.endswith(".npy"):
+                np.save(tmp_path / name, contents)
+            else:
+                Image.fromarray(contents).save(tmp_path / name)
+
+    return write
+
+
+@pytest.fixture
+def refusal(capfd):
+    """Runs a command that must fail, and gives its one line."""
+
+    def refuse(command):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        assert stop.value.code == 1
+        (line,) = capfd.readouterr().err.splitlines()
+        return line
+
+    return refuse
 
 
 @pytest.fixture(scope="session")

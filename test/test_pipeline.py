@@ -12,7 +12,7 @@ import pytest
 
 from traffic3d_core import Camera, Pipeline, PipelineConfig, Traffic3DError
 from traffic3d_core import classes as c
-from traffic3d_core.evaluation.objects import near_misses, tally
+from traffic3d_core.evaluation.objects import GROUPS, Matching, near_misses
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.runtime import networks
 from traffic3d_core.runtime.manifest import SHIPPED_MODEL
@@ -29,9 +29,9 @@ CAMERAS = {
 def test_cars_ground_labels_and_depth_match_the_simulation(pipeline, street, name):
     shot = render(street, CAMERAS[name], Ground.from_mounting(1.5, 0.03))
     scene = pipeline(shot.rgb, CAMERAS[name])
-    cars = tally(scene.primitives, shot.objects, [c.CAR], excused=[c.TRUCK])
-    assert cars.found >= max(2, 2 * cars.missed)
-    assert np.median(cars.centre_errors_m / cars.ranges_m) < 0.15
+    cars = Matching(scene.primitives, shot.objects, GROUPS["car"])
+    assert cars.found >= max(2, 0.6 * cars.wanted)
+    assert np.median(cars.centre_errors_m / cars.theirs.center[:, 2]) < 0.15
     assert np.median(cars.heading_errors_deg) < 20
     assert not near_misses(scene.primitives, shot.objects).any()
     assert scene.ground.height == pytest.approx(1.5, rel=0.25)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.runtime.manifest import SHIPPED_MODEL
 
 
 def setting(default: Any, description: str, limits: tuple[float, float] | None = None) -> Any:
@@ -43,3 +44,8 @@ class PipelineConfig:
 
     def __post_init__(self) -> None:
         check_settings(self)
+
+    @property
+    def model_folder(self) -> Path:
+        """`model`, or the shipped one."""
+        return Path(self.model or SHIPPED_MODEL).expanduser()

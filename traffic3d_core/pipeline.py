@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -15,7 +14,6 @@ from traffic3d_core.config import PipelineConfig
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.view import View
-from traffic3d_core.runtime.manifest import SHIPPED_MODEL
 from traffic3d_core.runtime.networks import Networks
 from traffic3d_core.scene import Cloud, Scene
 from traffic3d_core.stages.cloud import paper_cloud, sample_cloud
@@ -35,7 +33,7 @@ class Pipeline:
 
     def __init__(self, config: PipelineConfig | None = None) -> None:
         self.config = config = config or PipelineConfig()
-        self.networks = Networks(Path(config.model or SHIPPED_MODEL).expanduser(), config.device, config.threads)
+        self.networks = Networks(config.model_folder, config.device, config.threads)
         self.is_metric = config.geometry != "paper" and not self.networks.architecture.is_paper
 
     def __call__(self, rgb: Array, camera: Camera) -> Scene:

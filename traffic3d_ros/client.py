@@ -16,9 +16,11 @@ import rclpy
 from rclpy.executors import SingleThreadedExecutor
 
 from traffic3d_core import Traffic3DError
+from traffic3d_core.io.messages.transforms import header_message
 from traffic3d_ros.messages import message_type, new
+from traffic3d_ros.process import make_room_for_images
 
-_PATIENCE_S = 60.0
+_PATIENCE_S = 30.0
 NODE_COMMAND = (sys.executable, "-m", "traffic3d_ros.pipeline_node", "--ros-args", "-r", "__ns:={namespace}")
 
 
@@ -71,14 +73,14 @@ class Client:
 
 def frame_header(index: int, frame_id: str = "camera_optical") -> Any:
     """The header of a 10 Hz camera's frame."""
-    stamp = new("builtin_interfaces/Time", sec=1 + index // 10, nanosec=index % 10 * 100_000_000)
-    return new("std_msgs/Header", stamp=stamp, frame_id=frame_id)
+    return header_message(new, 10**9 + index * 10**8, frame_id)
 
 
 @contextmanager
 def running_node(command: Sequence[str] = NODE_COMMAND, log: IO[bytes] | None = None) -> Iterator[Client]:
     """Start a node in a namespace of its own, which replaces `{namespace}` in the command, and stop it afterwards."""
     namespace, context = f"/run_{uuid.uuid4().hex[:8]}", rclpy.Context()
+    make_room_for_images()
     context.init(args=[])
     with subprocess.Popen(
         [part.replace("{namespace}", namespace) for part in command], stdout=log, stderr=log

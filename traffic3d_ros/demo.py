@@ -14,15 +14,13 @@ import tyro
 from traffic3d_core import Camera, Traffic3DError
 from traffic3d_core.arrays import Array
 from traffic3d_core.cli.console import console, plain_errors, progress_bars
-from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.io.calibration_files import choose_calibration
+from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.inputs import find_files, read_frames
 from traffic3d_core.io.messages.camera import image_message, info_message, rgb_from_image
 from traffic3d_core.io.messages.graph import graph_from_message
 from traffic3d_core.io.messages.points import cloud_from_message
 from traffic3d_core.io.results import write_results
-from traffic3d_core.simulation.render import render
-from traffic3d_core.simulation.street import make_street
+from traffic3d_core.simulation.frames import simulated_drive
 from traffic3d_ros.client import frame_header, running_node
 from traffic3d_ros.messages import new
 
@@ -38,14 +36,12 @@ def _frames(file: Path | None, calib: Path | None, fov: float | None) -> Iterato
     if file is None:
         if calib or fov:
             raise Traffic3DError("--calib and --fov describe a file to play, and none was given")
-        street, camera = make_street(seed=3), Camera.from_fov(960, 480, 80)
-        for index in range(_SIMULATED_FRAMES):
-            yield render(street, camera, Ground.from_mounting(1.6), seconds=index / 10).rgb, camera
+        for moment in simulated_drive(seed=3, count=_SIMULATED_FRAMES):
+            assert moment.frame.camera is not None
+            yield moment.frame.image(), moment.frame.camera
         return
-    calibration = choose_calibration(calib, fov)
     for path in find_files([file]):
-        for _, rgb in read_frames(path):
-            yield rgb, calibration.camera(rgb.shape[1], rgb.shape[0])
+        yield from (frame[1:] for frame in read_frames(path, CameraOptions(calib, fov)))
 
 
 def _send(*publishers_and_messages: tuple[Any, Any]) -> None:

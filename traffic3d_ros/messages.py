@@ -10,7 +10,7 @@ from typing import Any
 @cache
 def message_type(name: str) -> Any:
     """The class of a name such as `sensor_msgs/Image`."""
-    package, kind = name.split("/")
+    package, *_, kind = name.split("/")
     return getattr(import_module(f"{package}.msg"), kind)
 
 

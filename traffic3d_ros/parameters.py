@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_type_hints
+from typing import Any, Literal, get_args, get_type_hints
 
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.node import Node
 
 from traffic3d_core.config import check_settings, setting
 from traffic3d_core.errors import Traffic3DError
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,11 +31,20 @@ class CameraSettings:
         check_settings(self)
 
 
-def declare(node: Node, settings: type[T]) -> T:
-    """Declare a read-only parameter for each field, and return their values. An empty path is None."""
+def declare(node: Node, *kinds: type) -> list[Any]:
+    """Declare a read-only parameter for each field of these dataclasses, and return one of each with their values."""
+    settings = [_declare(node, kind) for kind in kinds]
+    for name in node._parameter_overrides:  # rclpy has no public list of them, and would pass over a misspelt one
+        if not node.has_parameter(name) and not name.startswith("qos_overrides."):
+            known = ", ".join(field.name for kind in kinds for field in fields(kind))
+            raise Traffic3DError(f"there is no parameter {name}; there are {known}")
+    return settings
+
+
+def _declare(node: Node, settings: type) -> Any:
     values: dict[str, Any] = {}
     hints = get_type_hints(settings)
-    for field in fields(settings):  # type: ignore[arg-type]
+    for field in fields(settings):
         is_path = Path in get_args(hints[field.name])
         default: Any = "" if is_path else field.default
         # Dynamic typing lets `fov_deg: 90` through, which ROS would refuse for not being 90.0.

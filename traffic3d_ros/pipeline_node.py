@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import logging
-import signal
-import sys
-import threading
 import time
 import traceback
 from dataclasses import replace
 from typing import Any
 
-import rclpy
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
-from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from traffic3d_core import Pipeline, PipelineConfig, Traffic3DError
 from traffic3d_core.io.calibration import Calibration, FieldOfView
-from traffic3d_core.io.calibration_files import choose_calibration
-from traffic3d_core.io.messages.camera import calibration_from_info, rgb_from_image
+from traffic3d_core.io.calibration_files import CameraOptions
+from traffic3d_core.io.messages.camera import calibration_from_info, names_rectified_images, rgb_from_image
 from traffic3d_ros.outputs import Outputs
 from traffic3d_ros.parameters import CameraSettings, declare
+from traffic3d_ros.process import ros_process
 from traffic3d_ros.subscriptions import FollowingSubscription
 from traffic3d_ros.worker import NewestFirstWorker
 
@@ -37,10 +33,11 @@ class PipelineNode(Node):
     def __init__(self) -> None:
         super().__init__("traffic3d")
         logging.getLogger("traffic3d_core").addHandler(_ToRos(self))
-        self._settings = settings = declare(self, CameraSettings)
+        settings, config = declare(self, CameraSettings, PipelineConfig)
+        self._settings = settings
         image_topic = self.resolve_topic_name("image")
         self._is_rectified = (
-            "image_rect" in image_topic if settings.images == "auto" else settings.images == "rectified"
+            names_rectified_images(image_topic) if settings.images == "auto" else settings.images == "rectified"
         )
         self._calibration: Calibration | FieldOfView | None = None
         self._last_image_s, self._unusable = time.monotonic(), 0
@@ -50,12 +47,12 @@ class PipelineNode(Node):
         self._compressed = FollowingSubscription(self, CompressedImage, f"{image_topic}/compressed", self._on_image)
         self._info = FollowingSubscription(self, CameraInfo, self.resolve_topic_name("camera_info"), self._on_info)
         self._is_calibration_given = bool(settings.calibration_file or settings.fov_deg)
-        self._pipeline = Pipeline(declare(self, PipelineConfig))
+        self._pipeline = Pipeline(config)
         self._outputs = Outputs(self, settings.view_frame)
         if self._is_calibration_given:
-            self._calibration = choose_calibration(
+            self._calibration = CameraOptions(
                 settings.calibration_file, settings.fov_deg or None, self._is_rectified
-            )
+            ).calibration()
             self.worker.start()
         self._watch()
         # On the steady clock, because simulated time stands still until a bag plays.
@@ -97,7 +94,6 @@ class PipelineNode(Node):
             rgb = rgb_from_image(message)
             camera = self._calibration.camera(rgb.shape[1], rgb.shape[0])
             scene = self._pipeline(rgb, replace(camera, mount_height_m=self._settings.mount_height_m or None))
-            message.header.frame_id = message.header.frame_id or "camera"
             self._outputs.publish(message.header, rgb, scene)
         except Exception as error:  # one frame must never end the node
             self._unusable += 1
@@ -118,23 +114,14 @@ class _ToRos(logging.Handler):
 
 def main() -> None:
     """Run until SIGINT or SIGTERM."""
-    # rclpy's own handlers would shut the context down under the worker, in the middle of a frame.
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    try:
-        node = PipelineNode()
-    except (Traffic3DError, OSError) as error:
-        sys.exit(f"pipeline_node: {error}")
-    executor = SingleThreadedExecutor()
-    executor.add_node(node)
-    while not stop.is_set():
-        executor.spin_once()  # the node's timer bounds the wait
-    node.worker.stop()
-    node.get_logger().info(f"stopped; {node.worker.dropped} frames gave way to newer ones")
-    node.destroy_node()
-    rclpy.shutdown()
+    with ros_process("pipeline_node") as stop:
+        node, executor = PipelineNode(), SingleThreadedExecutor()
+        executor.add_node(node)
+        while not stop.is_set():
+            executor.spin_once()  # the node's timer bounds the wait
+        node.worker.stop()
+        node.get_logger().info(f"stopped; {node.worker.dropped} frames gave way to newer ones")
+        node.destroy_node()
 
 
 if __name__ == "__main__":

@@ -20,14 +20,6 @@ def in_folder(image_file, monkeypatch):
     image_file.with_name("front.yaml").write_text(CALIBRATION)
 
 
-def refusal(capfd, command):
-    with pytest.raises(SystemExit) as stop:
-        main(command.split())
-    assert stop.value.code == 1
-    (line,) = capfd.readouterr().err.splitlines()
-    return line
-
-
 def test_the_files_hold_what_python_gives(tmp_path, scene):
     main(["run", "street.png", "--calib", "front.yaml", "--out", "out", "--features", "--device", "cpu"])
     assert json.loads((tmp_path / "out/street.json").read_text()) == scene.to_dict()
@@ -82,23 +74,23 @@ def test_a_phones_rotation_and_sixteen_bits_are_read(tmp_path, shot):
         ("street.png --fov 60 --points 5", "points must be from 2000"),
     ],
 )
-def test_bad_input_gets_one_line_and_no_scene(tmp_path, capfd, arguments, cause):
-    assert cause in refusal(capfd, f"run {arguments} --out out")
+def test_bad_input_gets_one_line_and_no_scene(tmp_path, refusal, arguments, cause):
+    assert cause in refusal(f"run {arguments} --out out")
     assert not (tmp_path / "out").exists()
 
 
-def test_one_bad_image_does_not_cost_the_others(tmp_path, image_file, capfd):
+def test_one_bad_image_does_not_cost_the_others(tmp_path, image_file, refusal):
     (tmp_path / "cut.png").write_bytes(image_file.read_bytes()[:5000])
-    assert "cut.png" in refusal(capfd, "run . --fov 75 --out out")
+    assert "cut.png" in refusal("run . --fov 75 --out out")
     assert [path.name for path in tmp_path.glob("out/*.json")] == ["street.json"]
 
 
-def test_nothing_of_the_users_is_overwritten(tmp_path, image_file, capfd):
+def test_nothing_of_the_users_is_overwritten(tmp_path, image_file, refusal):
     (tmp_path / "street.json").write_text('{"shapes": []}')
-    assert "not a Traffic3D result" in refusal(capfd, "run street.png --fov 75 --out .")
+    assert "not a Traffic3D result" in refusal("run street.png --fov 75 --out .")
     assert (tmp_path / "street.json").read_text() == '{"shapes": []}'
     shutil.copy(image_file, "street.jpg")
-    assert "would both write street.json" in refusal(capfd, "run . --fov 75 --out out")
+    assert "would both write street.json" in refusal("run . --fov 75 --out out")
 
 
 def test_the_benchmark_times_both_in_one_run(capsys):

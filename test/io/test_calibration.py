@@ -76,6 +76,7 @@ def test_rectified_images_take_the_projection_matrix(read):
         (ROS.replace("1000.", "wide"), (1280, 720), "wide"),
         (ROS.replace("plumb_bob", "omni"), (1280, 720), "unknown distortion model 'omni'"),
         (ROS, (1280, 960), r"image is 1280x960 but .*front\.yaml is for 1280x720"),
+        (ROS.replace("distortion_coeff", "distorsion_coeff"), (1280, 720), "unknown key distorsion_coefficients"),
         (KITTI, (621, 188), "gives no size"),
     ],
 )

@@ -14,9 +14,13 @@ pytest.importorskip("rclpy")
 
 from ament_index_python.packages import get_package_prefix
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
+from rclpy.serialization import deserialize_message
 from scipy.spatial.transform import Rotation
 
 from traffic3d_core import classes as c
+from traffic3d_core.cli.main import main
+from traffic3d_core.io.bags.reader import Bag
+from traffic3d_core.io.bags.types import typestore
 from traffic3d_core.io.images import encode_image
 from traffic3d_core.io.messages.camera import image_message, info_message, rgb_from_image
 from traffic3d_core.io.messages.graph import graph_from_message
@@ -156,6 +160,7 @@ def test_it_follows_a_best_effort_compressed_camera_that_starts_later(tmp_path, 
         ("model:=/nowhere", "not a model folder"),
         ("calibration_file:=no.yaml", "does not exist"),
         ("points:=many", "type int"),
+        ("mount_hieght_m:=1.5", "no parameter mount_hieght_m"),
     ],
 )
 def test_a_bad_parameter_gets_one_line(parameter, cause):
@@ -189,6 +194,56 @@ def test_the_launch_file_wires_topics_and_parameters(tmp_path, shot, camera):
         assert (
             play(client, client.advertise("front/image_raw", "sensor_msgs/Image"), shot.rgb)[GRAPH].ground_height == 2
         )
+
+
+def test_a_bag_played_through_the_node_gives_what_bag_to_bag_does(tmp_path, drive_bag, read_bag):
+    main(["run", str(drive_bag), "--out", str(tmp_path), "--device", "cpu"])
+    offline = read_bag(tmp_path / "drive_traffic3d")["/traffic3d/scene_graph"][-1]
+    topics = ["-r", "image:=/camera/image_raw", "-r", "camera_info:=/camera/camera_info"]
+    with started(tmp_path, command=[*NODE_COMMAND, *topics, "-p", "use_sim_time:=true", "-p", "device:=cpu"]) as client:
+        client.listen("/clock", "rosgraph_msgs/Clock")
+        client.wait_for("the node", lambda: client.logged("ready"))
+        parameters = ["-p", f"bag:={drive_bag}", "-p", "wait_for:=/camera/image_raw"]
+        with subprocess.Popen(
+            [EXECUTABLE.replace("pipeline_node", "player_node"), "--ros-args", *parameters]
+        ) as player:
+            client.wait_for(
+                "the last frame",
+                lambda: GRAPH in client.latest and client.latest[GRAPH].header.stamp.nanosec == 300_000_000,
+            )
+        assert player.returncode == 0
+    assert client.latest["/clock"].clock.sec == 1
+    live = graph_from_message(client.latest[GRAPH])
+    assert live == graph_from_message(offline)
+
+
+def test_the_launch_file_plays_a_bag(tmp_path, drive_bag):
+    pytest.importorskip("launch_ros")
+    launch = [
+        "ros2",
+        "launch",
+        "-n",
+        "traffic3d_ros",
+        "pipeline.launch.py",
+        "namespace:={namespace}",
+        f"bag:={drive_bag}",
+    ]
+    with started(tmp_path, command=launch) as client:
+        client.wait_for("a scene", lambda: GRAPH in client.latest and client.logged("played"))
+    assert "car" in {node.label for node in client.latest[GRAPH].nodes}
+
+
+def test_ros_reads_the_bytes_and_agrees_with_the_type_hashes_of_our_bags(tmp_path, drive_bag):
+    main(["run", str(drive_bag), "--out", str(tmp_path)])
+    with Bag(tmp_path / "drive_traffic3d") as bag:
+        last = {
+            record.topic: deserialize_message(record.data, message_type(record.kind))
+            for record in bag.records(bag.topics)
+        }
+    assert len(last[f"/{MARKERS}"].markers) > len(last[f"/{GRAPH}"].nodes) > 10
+    description = Path(get_package_prefix("traffic3d_ros"), "share/traffic3d_ros/msg/SceneGraph.json")
+    if description.exists():  # Humble has no type hashes
+        assert typestore().hash_rihs01("traffic3d_ros/msg/SceneGraph") in description.read_text()
 
 
 def test_sensor_msgs_py_reads_our_cloud(scene):

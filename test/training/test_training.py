@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -17,6 +20,7 @@ from traffic3d_core import Pipeline, PipelineConfig, Traffic3DError
 from traffic3d_core import classes as c
 from traffic3d_core.cli.main import main
 from traffic3d_core.datasets.frame import Annotations, Frame
+from traffic3d_core.models.model import load_model
 from traffic3d_core.runtime import layout
 from traffic3d_core.runtime.manifest import SHIPPED_MODEL, read_manifest
 from traffic3d_core.training import teacher, trainer
@@ -75,6 +79,27 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
         assert not torch.equal(before[name], resumed.model.state_dict()[name])
     with pytest.raises(Traffic3DError, match="another recipe"):
         trainer.Trainer(read_recipe(tiny_recipe(tmp_path, seed=1)), None, tmp_path / "b", CPU)
+
+
+def flat(network):
+    return torch.cat([parameter.detach().flatten() for parameter in network.parameters()])
+
+
+def test_two_processes_end_where_one_does_with_two_batches_a_step(tmp_path, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # as torchrun does; the order of a sum depends on it
+    phase = {"steps": 2, "batch": 2, "batches": 2, "rate": 1e-3}
+    # The last phase reads batch-norm statistics, which each process gathers from its own batches.
+    phases = {"segmentation": phase, "edges": phase, "graph": phase, "joint": phase | {"rate": 1e-6}}
+    recipe = tiny_recipe(tmp_path, architecture={"configuration": "paper", "width": 4}, phases=phases, bf16=False)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = ["-m", "traffic3d_core", "train", recipe, "--out", tmp_path / "two", "--device", "cpu"]
+    subprocess.run([*torchrun, *command], check=True, timeout=300, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+    one = trainer.Trainer(read_recipe(recipe), None, tmp_path / "one", CPU)
+    start = flat(one.model.image)
+    list(one.steps(QUIET))
+    ours, theirs = (flat(model.image) - start for model in (one.model, load_model(tmp_path / "two")))
+    assert torch.cosine_similarity(ours, theirs, dim=0) > 0.999
 
 
 def test_a_finished_model_is_never_trained_over(tmp_path):

@@ -17,7 +17,7 @@ from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.evaluation.speed import UNET_SIZE, paper_unet, time_in_turns
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.io.calibration_files import choose_calibration
+from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.inputs import find_files, read_frames
 from traffic3d_core.pipeline import Pipeline
 from traffic3d_core.runtime.networks import default_threads
@@ -34,9 +34,8 @@ def _frames(inputs: tuple[Path, ...], calib: Path | None, fov: float | None) -> 
         return [
             (render(make_street(seed), _KITTI_LIKE, Ground.from_mounting(1.65)).rgb, _KITTI_LIKE) for seed in range(4)
         ]
-    calibration = choose_calibration(calib, fov)
-    images = islice((rgb for path in find_files(inputs) for _, rgb in read_frames(path)), _MAX_FRAMES)
-    return [(rgb, calibration.camera(rgb.shape[1], rgb.shape[0])) for rgb in images]
+    frames = (frame[1:] for path in find_files(inputs) for frame in read_frames(path, CameraOptions(calib, fov)))
+    return list(islice(frames, _MAX_FRAMES))
 
 
 def benchmark(

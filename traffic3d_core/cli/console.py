@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,10 +16,10 @@ console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def progress_bars() -> Progress:
+def progress_bars(hidden: bool = False) -> Progress:
     """Bars on standard error, where that is a terminal."""
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    return Progress(*columns, console=errors, disable=not errors.is_terminal)
+    return Progress(*columns, console=errors, disable=hidden or not errors.is_terminal)
 
 
 @contextmanager
@@ -35,6 +36,7 @@ def needs_extra(extra: str) -> Iterator[None]:
 @contextmanager
 def plain_errors(program: str) -> Iterator[None]:
     """Bad input, or a file that cannot be read or written, ends the program with one line."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it closes files as Ctrl-C does
     try:
         yield
     except (Traffic3DError, OSError) as error:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import field, fields, make_dataclass
-from typing import TYPE_CHECKING, Annotated, get_type_hints
+from typing import TYPE_CHECKING, Annotated, TypeVar, get_type_hints
 
 import tyro
 
 from traffic3d_core.config import PipelineConfig
+
+T = TypeVar("T")
+Flat = Annotated[T, tyro.conf.arg(name="")]
+"""A dataclass whose fields are options in their own right."""
 
 if TYPE_CHECKING:
     Settings = PipelineConfig
@@ -22,4 +26,4 @@ else:
         for f in fields(PipelineConfig)
     ]
     _Described = make_dataclass("Settings", _described, bases=(PipelineConfig,), frozen=True)
-    Settings = Annotated[_Described, tyro.conf.arg(name="")]
+    Settings = Flat[_Described]

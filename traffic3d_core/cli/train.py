@@ -42,6 +42,7 @@ def train(
     with needs_extra("train"):
         import torch
 
+        from traffic3d_core.training import distributed
         from traffic3d_core.training.recipe import read_recipe
         from traffic3d_core.training.trainer import Trainer
 
@@ -49,7 +50,9 @@ def train(
         raise Traffic3DError("device is cuda, but torch finds no GPU")
     chosen = torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
     _keep_freed_memory()
-    trainer = Trainer(read_recipe(recipe), data, out, chosen, start_from)
-    with progress_bars() as progress:
-        trainer.run(progress)
-    console.print(f"wrote the model to {out}")
+    with distributed.joined(chosen) as own_device:
+        trainer, is_first = Trainer(read_recipe(recipe), data, out, own_device, start_from), distributed.rank() == 0
+        with progress_bars(hidden=not is_first) as progress:
+            trainer.run(progress)
+    if is_first:
+        console.print(f"wrote the model to {out}")

@@ -3,45 +3,68 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from traffic3d_core.datasets.bdd100k import bdd100k
+from traffic3d_core.datasets.bdd100k import bdd100k, bdd100k_masks
 from traffic3d_core.datasets.camvid import camvid
+from traffic3d_core.datasets.carla import carla, old_carla
+from traffic3d_core.datasets.cityscapes import cityscapes
+from traffic3d_core.datasets.folder import folder, images
 from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.datasets.kitti import kitti_object, kitti_semantics, kitti_tracking
+from traffic3d_core.datasets.kitti_raw import kitti_raw
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.io.images import IMAGE_SUFFIXES, read_image
 
-Layout = Literal["kitti", "kitti-tracking", "kitti-semantics", "camvid", "bdd100k", "images"]
-
-
-def _images(root: Path, split: str) -> Iterator[Frame]:
-    """Image files at any depth, with no labels."""
-    for path in sorted(root.rglob("*")):
-        if path.suffix.lower() in IMAGE_SUFFIXES:
-            yield Frame("_".join(path.relative_to(root).with_suffix("").parts), partial(read_image, path))
-
+Layout = Literal[
+    "kitti",
+    "kitti-tracking",
+    "kitti-raw",
+    "kitti-semantics",
+    "cityscapes",
+    "camvid",
+    "bdd100k",
+    "bdd100k-masks",
+    "carla",
+    "carla-old",
+    "folder",
+    "images",
+]
 
 _READERS: dict[Layout, Callable[[Path, str], Iterator[Frame]]] = {
     "kitti": kitti_object,
     "kitti-tracking": kitti_tracking,
+    "kitti-raw": kitti_raw,
     "kitti-semantics": kitti_semantics,
+    "cityscapes": cityscapes,
     "camvid": camvid,
     "bdd100k": bdd100k,
-    "images": _images,
+    "bdd100k-masks": bdd100k_masks,
+    "carla": carla,
+    "carla-old": old_carla,
+    "folder": folder,
+    "images": images,
 }
 
 
-def load_frames(layout: Layout, root: Path, split: str) -> list[Frame]:
-    """The frames of one split. A wrong root is an error that gives the layout expected."""
-    reader = _READERS[layout]
-    expected = f"the {layout} layout is: {reader.__doc__}"
+@contextmanager
+def expecting(layout: Layout, root: Path) -> Iterator[None]:
+    """Around the reading of a data set: a missing or malformed file is an error that gives the layout."""
+    expected = f"the {layout} layout is {_READERS[layout].__doc__}"
     try:
-        frames = list(reader(root, split))
-    except FileNotFoundError as error:
-        raise Traffic3DError(f"{error.filename} is missing; {expected}") from error
-    if not frames:
-        raise Traffic3DError(f"{root} has no {split} frames; {expected}")
+        yield
+    except Traffic3DError:
+        raise
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise Traffic3DError(f"{error.filename or root} is missing; {expected}") from error
+    except (ValueError, LookupError, SyntaxError) as error:
+        raise Traffic3DError(f"{root} has a malformed file ({type(error).__name__}: {error}); {expected}") from error
+
+
+def load_frames(layout: Layout, root: Path, split: str) -> list[Frame]:
+    """The frames of one split, for layouts that have splits."""
+    with expecting(layout, root):
+        if not (frames := list(_READERS[layout](root, split))):
+            raise FileNotFoundError(0, "", f"{root}: every {split} frame")
     return frames

@@ -1,4 +1,4 @@
-"""BDD100K's 2D boxes."""
+"""BDD100K's 2D boxes and masks."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from traffic3d_core import classes as c
 from traffic3d_core.datasets.frame import Annotations, Frame
+from traffic3d_core.datasets.label_files import TRAIN_IDS, read_labels
 from traffic3d_core.io.images import read_image
 
 _CATEGORIES = {
@@ -21,8 +22,9 @@ _CATEGORIES = {
 
 
 def bdd100k(root: Path, split: str) -> Iterator[Frame]:
-    """`labels/det_SPLIT.json` and `images/100k/SPLIT`."""
-    for entry in json.loads((root / f"labels/det_{split}.json").read_bytes()):
+    """`images/100k/SPLIT`, and `labels/det_20/det_SPLIT.json` or `labels/det_SPLIT.json`."""
+    labels = root / "labels/det_20" if (root / "labels/det_20").is_dir() else root / "labels"
+    for entry in json.loads((labels / f"det_{split}.json").read_bytes()):
         found = [label for label in entry.get("labels") or () if label["category"] in _CATEGORIES]
         objects = Annotations.from_boxes(
             [_CATEGORIES[label["category"]] for label in found],
@@ -30,3 +32,10 @@ def bdd100k(root: Path, split: str) -> Iterator[Frame]:
         )
         image = root / "images/100k" / split / entry["name"]
         yield Frame(image.stem, partial(read_image, image), objects=objects)
+
+
+def bdd100k_masks(root: Path, split: str) -> Iterator[Frame]:
+    """`images/10k/SPLIT` and `labels/sem_seg/masks/SPLIT`."""
+    for mask in sorted(root.glob(f"labels/sem_seg/masks/{split}/*.png")):
+        image = root / f"images/10k/{split}/{mask.stem}.jpg"
+        yield Frame(mask.stem, partial(read_image, image), labels=partial(read_labels, mask, TRAIN_IDS))

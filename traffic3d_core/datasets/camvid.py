@@ -6,12 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 from traffic3d_core import classes as c
-from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import LABEL_SETS, Frame
+from traffic3d_core.datasets.label_files import label_table, read_labels
 from traffic3d_core.io.images import read_image
 
 CAMVID_CLASSES = {
@@ -29,14 +26,11 @@ CAMVID_CLASSES = {
 }
 
 
-def _labels(path: Path) -> Array:
-    table = np.full(256, c.UNLABELLED, np.uint8)
-    table[: len(CAMVID_CLASSES)] = [LABEL_SETS.index(members) for members in CAMVID_CLASSES.values()]
-    return table[np.asarray(Image.open(path))]
+_TABLE = label_table(enumerate(map(LABEL_SETS.index, CAMVID_CLASSES.values())))
 
 
 def camvid(root: Path, split: str) -> Iterator[Frame]:
     """`SPLIT/*.png` and `SPLITannot/*.png`."""
     for image in sorted((root / split).glob("*.png")):
         labels = root / f"{split}annot" / image.name
-        yield Frame(image.stem, partial(read_image, image), labels=partial(_labels, labels))
+        yield Frame(image.stem, partial(read_image, image), labels=partial(read_labels, labels, _TABLE))

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array, Table
-from traffic3d_core.geometry.boxes import covered
+from traffic3d_core.geometry import boxes as geometry
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
 
+_MAX_DEPTH_M, _MAX_POINTS = 90.0, 25_000
 LABEL_SETS: tuple[tuple[int, ...], ...] = (
     *((label,) for label in range(c.BONNET + 1)),
     (c.BUILDING, c.WALL),
@@ -38,6 +39,8 @@ class Annotations(Table):
     truncation: Array
     occlusion: Array
     """KITTI's levels, 0 to 3."""
+    track: Array
+    """The same number for the same object throughout a sequence."""
 
     @classmethod
     def from_boxes(cls, labels: Sequence[int] | Array, boxes: Sequence[Sequence[float]] | Array) -> Annotations:
@@ -45,13 +48,13 @@ class Annotations(Table):
         label, box = np.array(labels, np.int64), np.array(boxes, np.float64).reshape(-1, 4)
         keep = np.ones(len(label), bool)
         for rider in np.flatnonzero(label == c.RIDER):
-            overlap = covered(box[[rider]], box)[0] * np.isin(label, (c.MOTORCYCLE, c.BICYCLE)) * keep
+            overlap = geometry.covered(box[[rider]], box)[0] * np.isin(label, (c.MOTORCYCLE, c.BICYCLE)) * keep
             if overlap.max() > 0.2:
                 pair = box[[rider, overlap.argmax()]]
                 box[rider] = *pair[:, :2].min(axis=0), *pair[:, 2:].max(axis=0)
                 keep[overlap.argmax()] = False
         unknown, zeros = np.full((len(label), 3, 3), np.nan), np.zeros(len(label))
-        return cls(label, box, unknown[:, 0], unknown[:, 0], unknown, zeros, zeros)[keep]
+        return cls(label, box, unknown[:, 0], unknown[:, 0], unknown, zeros, zeros, np.arange(len(label)))[keep]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +73,41 @@ class Frame:
     ground: Ground | None = None
 
 
+def cut_off_share(center: Array, size: Array, rotation: Array, camera: Camera) -> Array:
+    """How much of each 3D box's outline lies outside the picture."""
+    whole = geometry.outlines(
+        geometry.corners(center, size, rotation), replace(camera, distortion=(), distortion_model="plumb_bob")
+    )
+    return np.where(
+        whole[:, 2] > whole[:, 0], 1 - geometry.areas(geometry.clip(whole, camera)) / geometry.areas(whole), 1
+    )
+
+
+def points_from_depth(depth_m: Array, camera: Camera) -> Array:
+    """The points of a depth image within 90 m, thinned to about a LiDAR's number."""
+    row, column = np.nonzero((depth_m > 0) & (depth_m < _MAX_DEPTH_M))
+    chosen = np.random.default_rng(0).permutation(len(row))[:_MAX_POINTS]
+    row, column = row[chosen], column[chosen]
+    return camera.rays(np.column_stack([column, row])) * depth_m[row, column, None]
+
+
+def pixels_in_view(points: Array, camera: Camera) -> tuple[Array, Array, Array]:
+    """The row, column and index of each point that falls in the image."""
+    ahead = np.flatnonzero(points[:, 2] > 0.5)
+    pixels = camera.project(points[ahead])
+    inside = np.logical_and(*((pixels > -0.5) & (pixels < (camera.width - 0.5, camera.height - 0.5))).T)
+    if camera.distortion:  # a lens polynomial folds points from far outside back into the picture
+        inside[inside] = (
+            np.abs(camera.rays(pixels[inside]) - points[ahead[inside]] / points[ahead[inside], 2:]).max(
+                axis=1, initial=0
+            )
+            < 0.01
+        )
+    column, row = np.rint(pixels[inside]).astype(np.int64).T
+    return row, column, ahead[inside]
+
+
 def points_in_view(points: Array, camera: Camera) -> tuple[Array, Array, Array]:
     """The row, column and depth of each point that falls in the image."""
-    points = points[points[:, 2] > 0.5]
-    column, row = np.rint(camera.project(points)).astype(np.int64).T
-    inside = (column >= 0) & (column < camera.width) & (row >= 0) & (row < camera.height)
-    return row[inside], column[inside], points[inside, 2]
+    row, column, index = pixels_in_view(points, camera)
+    return row, column, points[index, 2]

@@ -1,81 +1,159 @@
-"""A pipeline's figures on a data set, each with its frame count and a bootstrap interval."""
+"""Scoring frames against whatever ground truth they have."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import heapq
+import time
+from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 
-from traffic3d_core import classes as c
-from traffic3d_core.datasets.frame import Frame
-from traffic3d_core.evaluation.objects import Tally, near_misses, tally
-from traffic3d_core.evaluation.pixels import LabelScheme, class_ious, relative_depth_errors
+from traffic3d_core.arrays import Array
+from traffic3d_core.datasets.frame import Annotations, Frame
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.evaluation import objects, pixels
+from traffic3d_core.evaluation.clouds import cloud_distances
+from traffic3d_core.evaluation.statistics import Part, average_precision, mean_iou, median, ratio
 from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.io.images import encode_image
+from traffic3d_core.io.pictures import beside_birds_eye, draw_overlay
 from traffic3d_core.pipeline import Pipeline
+from traffic3d_core.scene import Scene
 
 NOMINAL_FOV_DEG = 60.0
-_RESAMPLES = 300
-Statistic = Callable[[Sequence[Any]], float]
+RANGE_BANDS_M = {f"{near}_to_{far}_m": (near, far) for near, far in pairwise((0, 10, 20, 30, 40, 50, 80))}
+WORST_FRAMES = 6
+_F_SCORE_M = 0.5
 
 
-def _ratio(parts: Sequence[tuple[float, float]]) -> float:
-    part, whole = np.sum(parts, axis=0)
-    return part / whole if whole else np.nan
+class Picture(Struct, order=True):
+    """A frame that went badly."""
+
+    badness: float
+    name: str
+    reason: str
+    jpeg: bytes
 
 
-def _median(parts: Sequence[Any]) -> float:
-    values = np.concatenate(parts)
-    return float(np.median(values)) if len(values) else np.nan
+class Scores(Struct):
+    """All that is kept of the frames of a data set or a bag. Those of several add up."""
+
+    classes: list[str]
+    frames: list[dict[str, Part]] = []
+    seconds: list[float] = []
+    worst: list[Picture] = []
+    nominal_fov_deg: float | None = None
+    """What frames with no calibration were given, if there were any."""
 
 
-def _mean_iou(confusions: Sequence[Any]) -> float:
-    return float(np.nanmean(class_ious(np.sum(confusions, axis=0))))
-
-
-def _object_parts(name: str, t: Tally) -> dict[tuple[str, Statistic], Any]:
-    return {
-        (f"{name}_recall", _ratio): (t.found, t.found + t.missed),
-        (f"{name}_precision", _ratio): (t.found, t.found + t.invented),
-        (f"{name}_median_centre_error_m", _median): t.centre_errors_m,
-        (f"{name}_median_error_share_of_range", _median): t.centre_errors_m / t.ranges_m,
-        (f"{name}_median_heading_error_deg", _median): t.heading_errors_deg,
+def _placing_parts(name: str, m: objects.Matching) -> dict[str, Part]:
+    errors_m, ranges_m = m.centre_errors_m, objects.ground_distances(m.theirs.center)
+    parts = {
+        "median_centre_error_m": median(errors_m),
+        "median_error_share_of_range": median(errors_m / ranges_m),
+        "median_heading_error_deg": median(m.heading_errors_deg),
+        "aligned_iou_3d": ratio(objects.aligned_ious(m.ours, m.theirs).sum(), len(errors_m)),
+        "centroid_error_m": ratio(m.centroid_distances_m.sum(), len(m.centroid_distances_m)),
     }
-
-
-def _parts(pipeline: Pipeline, frame: Frame, scheme: LabelScheme) -> dict[tuple[str, Statistic], Any]:
-    """What one frame adds to each figure that its ground truth allows."""
-    rgb = frame.image()
-    camera = frame.camera or Camera.from_fov(rgb.shape[1], rgb.shape[0], NOMINAL_FOV_DEG)
-    scene = pipeline(rgb, camera)
-    parts: dict[tuple[str, Statistic], Any] = {}
-    if frame.objects is not None:
-        parts |= _object_parts("car", tally(scene.primitives, frame.objects, [c.CAR], excused=[c.TRUCK]))
-        parts |= _object_parts("people", tally(scene.primitives, frame.objects, [c.PERSON, c.RIDER]))
-        misses = near_misses(scene.primitives, frame.objects)
-        parts["near_miss_rate", _ratio] = (misses.sum(), len(misses))
-    if frame.points:
-        errors = relative_depth_errors(scene.depth, frame.points(), camera)
-        parts["depth_abs_rel", _ratio] = (errors.sum(), len(errors))
-    if frame.labels:
-        parts["miou", _mean_iou] = scheme.confusion(scene.labels, frame.labels())
+    for least_iou in (0.7, 0.5) if name == "car" else (0.5, 0.25):
+        parts[f"ap3d_at_{least_iou}"] = average_precision(*m.ranked(least_iou), m.wanted)
+    true_ranges_m = objects.ground_distances(m.truth.center)
+    for band, (near, far) in RANGE_BANDS_M.items():
+        is_in = (true_ranges_m >= near) & (true_ranges_m < far)
+        parts[f"recall/{band}"] = ratio((m.is_found & is_in).sum(), (m.counts & is_in).sum())
+        parts[f"median_centre_error_m/{band}"] = median(errors_m[(ranges_m >= near) & (ranges_m < far)])
     return parts
 
 
-def measure(pipeline: Pipeline, frames: Iterable[Frame], scheme: LabelScheme) -> dict[str, dict[str, Any]]:
-    """By name: `value`, `interval_95` from resampling the frames, and `frames`."""
-    gathered = defaultdict(list)
+def _object_parts(scene: Scene, truth: Annotations) -> tuple[dict[str, Part], float, str]:
+    matchings = {name: objects.Matching(scene.primitives, truth, group) for name, group in objects.GROUPS.items()}
+    parts: dict[str, Part] = {}
+    main = [matchings["car"], matchings["people"]]
+    is_placed = np.isfinite(truth.center[truth.label < len(pixels.CITYSCAPES.names)]).all()
+    for name, m in matchings.items():
+        own = {"recall": ratio(m.found, m.wanted), "precision": ratio(m.found, m.found + m.invented)}
+        parts |= {f"{name}_{key}": part for key, part in (own | (_placing_parts(name, m) if is_placed else {})).items()}
+    misses = objects.near_misses(scene.primitives, truth)
+    parts["near_miss_rate"] = ratio(misses.sum(), len(misses))
+    for name, among in (("edge_f1", main), ("car_edge_f1", main[:1])):
+        right, given, wanted = objects.edge_counts(scene.relations, among)
+        parts[name] = ratio(2 * right, given + wanted)
+    missed, invented = sum(m.wanted - m.found for m in main), sum(m.invented for m in main)
+    return (
+        parts,
+        3 * misses.sum() + missed + invented,
+        f"{missed} missed, {invented} invented, {misses.sum()} near misses",
+    )
+
+
+def _point_parts(scene: Scene, points: Array) -> tuple[dict[str, Part], float, str]:
+    errors, true_m = pixels.relative_depth_errors(scene.depth, points, scene.camera)
+    parts = {"depth_abs_rel": ratio(errors.sum(), len(errors))}
+    for band, (near, far) in RANGE_BANDS_M.items():
+        in_band = errors[(true_m >= near) & (true_m < far)]
+        parts[f"depth_abs_rel/{band}"] = ratio(in_band.sum(), len(in_band))
+    parts["cloud_f_score"] = ratio(0, 1)
+    if distances := cloud_distances(scene, points):
+        precision, recall = ((one_way < _F_SCORE_M).mean() for one_way in distances)
+        parts["cloud_f_score"] = ratio(2 * precision * recall / max(precision + recall, 1e-9), 1)
+        parts["cloud_chamfer_m"] = ratio(sum(one_way.mean() for one_way in distances) / 2, 1)
+        parts["cloud_chamfer_squared_m2"] = ratio(sum((one_way**2).mean() for one_way in distances), 1)
+    abs_rel = errors.sum() / max(len(errors), 1)
+    return parts, 10 * abs_rel, f"depth AbsRel {abs_rel:.2f}"
+
+
+def _label_parts(scene: Scene, truth: Array, scheme: pixels.LabelScheme) -> tuple[dict[str, Part], float, str]:
+    if truth.shape != scene.labels.shape:
+        raise Traffic3DError(f"its labels have the shape {truth.shape}, and its image {scene.labels.shape}")
+    confusion, border = scheme.confusion(scene.labels, truth), scheme.borders(truth)
+    parts = {
+        "miou": mean_iou(confusion),
+        "boundary_iou": mean_iou(scheme.confusion(scene.labels[border], truth[border])),
+    }
+    for index, name in enumerate(scheme.names):
+        right = confusion[index, index]
+        parts[f"iou/{name}"] = ratio(right, confusion[index].sum() + confusion[:, index].sum() - right)
+    wrong = 1 - np.trace(confusion) / max(confusion.sum(), 1)
+    return parts, 10 * wrong, f"{wrong:.0%} of pixels mislabelled"
+
+
+def score_frames(
+    pipeline: Pipeline, frames: Iterable[Frame], scheme: pixels.LabelScheme, fov_deg: float = NOMINAL_FOV_DEG
+) -> Scores:
+    """Run the pipeline on each frame that has any ground truth."""
+    scores = Scores(scheme.names)
     for frame in frames:
-        for key, part in _parts(pipeline, frame, scheme).items():
-            gathered[key].append(part)
-    figures: dict[str, dict[str, Any]] = {}
-    for (name, statistic), parts in gathered.items():
-        if np.isfinite(value := statistic(parts)):
-            draws = np.random.default_rng(0).integers(len(parts), size=(_RESAMPLES, len(parts)))
-            interval = np.nanpercentile([statistic([parts[index] for index in draw]) for draw in draws], (2.5, 97.5))
-            figures[name] = {"value": float(value), "interval_95": interval.tolist(), "frames": len(parts)}
-        if statistic is _mean_iou:
-            ious = zip(scheme.names, class_ious(np.sum(parts, axis=0)).tolist(), strict=True)
-            figures[name]["by_class"] = {label: iou for label, iou in ious if np.isfinite(iou)}
-    return figures
+        if frame.objects is None and not frame.points and not frame.labels:
+            continue
+        rgb = frame.image()
+        camera = frame.camera or Camera.from_fov(rgb.shape[1], rgb.shape[0], fov_deg)
+        if frame.camera is None:
+            scores.nominal_fov_deg = fov_deg
+        started = time.perf_counter()
+        scene = pipeline(rgb, camera)
+        scores.seconds.append(time.perf_counter() - started)
+        try:
+            results = [] if frame.objects is None else [_object_parts(scene, frame.objects)]
+            results += [_point_parts(scene, frame.points())] if frame.points else []
+            results += [_label_parts(scene, frame.labels(), scheme)] if frame.labels else []
+        except Traffic3DError as error:
+            raise Traffic3DError(f"frame {frame.name}: {error}") from error
+        scores.frames.append({name: part for parts, _, _ in results for name, part in parts.items()})
+        badness = float(sum(result[1] for result in results))
+        if len(scores.worst) < WORST_FRAMES or badness > scores.worst[-1].badness:
+            jpeg = encode_image(beside_birds_eye(draw_overlay(rgb, scene), scene.to_dict(), scene.cloud), ".jpg")
+            picture = Picture(badness, frame.name, "; ".join(result[2] for result in results), jpeg)
+            scores.worst = heapq.nlargest(WORST_FRAMES, [*scores.worst, picture])
+    return scores
+
+
+def pooled(all_scores: list[Scores]) -> Scores:
+    """The frames of several bags, as one set."""
+    return Scores(
+        all_scores[0].classes,
+        [frame for scores in all_scores for frame in scores.frames],
+        [seconds for scores in all_scores for seconds in scores.seconds],
+        heapq.nlargest(WORST_FRAMES, (picture for scores in all_scores for picture in scores.worst)),
+    )

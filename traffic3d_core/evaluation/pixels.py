@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import cv2
 import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.camvid import CAMVID_CLASSES
+from traffic3d_core.datasets.carla import OLD_CARLA_CLASSES
 from traffic3d_core.datasets.frame import LABEL_SETS, points_in_view
 from traffic3d_core.geometry.camera import Camera
 
@@ -28,9 +30,15 @@ class LabelScheme:
         pairs = self._table[truth] * side + self._table[labels]
         return np.bincount(pairs.ravel(), minlength=side * side).reshape(side, side)[:-1]
 
+    def borders(self, truth: Array) -> Array:
+        """The pixels within two of a change of true class."""
+        classes = self._table[truth].astype(np.uint8)
+        return cv2.morphologyEx(classes, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8)) > 0
+
 
 CITYSCAPES = LabelScheme({name: (label,) for label, name in enumerate(c.NAMES)})
-CAMVID = LabelScheme(CAMVID_CLASSES)
+SCHEMES = {"camvid": LabelScheme(CAMVID_CLASSES), "carla-old": LabelScheme(OLD_CARLA_CLASSES)}
+"""Of the layouts that do not tell all of Cityscapes' classes apart."""
 
 
 def class_ious(confusion: Array) -> Array:
@@ -39,7 +47,7 @@ def class_ious(confusion: Array) -> Array:
     return np.where(present > 0, right / np.maximum(present + confusion.sum(axis=0)[:-1] - right, 1), np.nan)
 
 
-def relative_depth_errors(depth_m: Array, points: Array, camera: Camera) -> Array:
-    """|ours - true| / true at each point within 50 m. Sky counts as 80 m, and unknown as wholly wrong."""
+def relative_depth_errors(depth_m: Array, points: Array, camera: Camera) -> tuple[Array, Array]:
+    """|ours - true| / true, and true, at each point within 50 m. Sky counts as 80 m, and unknown as wholly wrong."""
     row, column, true = points_in_view(points[points[:, 2] <= _MAX_DEPTH_M], camera)
-    return np.abs(np.nan_to_num(depth_m[row, column], nan=0, posinf=_SKY_M) - true) / true
+    return np.abs(np.nan_to_num(depth_m[row, column], nan=0, posinf=_SKY_M) - true) / true, true

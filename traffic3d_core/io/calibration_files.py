@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +18,45 @@ from traffic3d_core.io.kitti import parse_matrices
 _MAX_BYTES = 1 << 20
 # OpenCV has no fixed names. These are compared in lower case, without underscores.
 _K = "cameramatrix|k|mtx|intrinsics?(matrix)?"
-_D = "dist(ortion)?(coef+(icient)?s?)?|d"
+_D = "dist(ortion)?(coeff?(icient)?s?)?|d"
+_ROS_KEYS = (
+    "camera_matrix",
+    "distortion_coefficients",
+    "distortion_model",
+    "projection_matrix",
+    "image_width",
+    "image_height",
+)
 
 
-def choose_calibration(
-    path: Path | None, fov_deg: float | None, is_rectified: bool = False
-) -> Calibration | FieldOfView:
-    """The one of these two that the user gave."""
-    if path is not None and fov_deg is not None:
-        raise Traffic3DError("give a calibration file or a field of view, not both")
-    if path is not None:
-        return read_calibration(path, is_rectified)
-    if fov_deg is not None:
-        return FieldOfView(fov_deg)
-    raise Traffic3DError(
-        "metres need a calibration: give --calib FILE, or the horizontal field of view as --fov DEGREES"
-    )
+@dataclass(frozen=True)
+class CameraOptions:
+    """What the user says about the camera."""
+
+    calib: Path | None = None
+    """ROS or OpenCV YAML, or a KITTI file; or for images, a folder with a KITTI file for each."""
+    fov: float | None = None
+    """The horizontal field of view in degrees, if there is no calibration."""
+    rectified: bool = False
+    """The images are already undistorted, so the projection matrix describes them."""
+    mount_height: float | None = None
+    """Of the camera above the road, in metres. Without it, scale comes from the scene."""
+    image_topic: str | None = None
+    """In a bag with several cameras."""
+    camera_info_topic: str | None = None
+    """In a bag, if it is not beside the image topic."""
+
+    def calibration(self) -> Calibration | FieldOfView:
+        """From the file or the field of view, whichever was given."""
+        if self.calib is not None and self.fov is not None:
+            raise Traffic3DError("give a calibration file or a field of view, not both")
+        if self.calib is not None:
+            return read_calibration(self.calib, self.rectified)
+        if self.fov is not None:
+            return FieldOfView(self.fov)
+        raise Traffic3DError(
+            "metres need a calibration: give --calib FILE, or the horizontal field of view as --fov DEGREES"
+        )
 
 
 def read_calibration(path: Path, is_rectified: bool = False) -> Calibration:
@@ -64,6 +89,11 @@ def _yaml(text: str, source: str, is_rectified: bool) -> Calibration:
     if not isinstance(document, dict):
         raise Traffic3DError(f"{source} is not a ROS or OpenCV YAML calibration, nor a KITTI one")
     entries = {key.lower().replace("_", ""): value for key, value in document.items()}
+    for key in document:  # other keys are common, but a slip in one of ours would silently lose the lens
+        absent = [name for name in _ROS_KEYS if name.replace("_", "") not in entries]
+        is_known = key in _ROS_KEYS or re.fullmatch(f"{_K}|{_D}", key.lower().replace("_", ""))
+        if not is_known and (meant := difflib.get_close_matches(key, absent, 1, cutoff=0.88)):
+            raise Traffic3DError(f"{source} has the unknown key {key}: did you mean {meant[0]}?")
 
     def find(pattern: str) -> Any:
         return next((value for key, value in entries.items() if re.fullmatch(pattern, key)), [])

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.io.bags.reader import is_bag
+from traffic3d_core.io.calibration_files import CameraOptions
+from traffic3d_core.io.files import in_natural_order
 from traffic3d_core.io.images import IMAGE_SUFFIXES, check_size, read_image
 
 PICTURE_SUFFIX = ".overlay.jpg"
@@ -21,17 +26,36 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
+def _is_media(path: Path) -> bool:
+    """An image or a video. Hidden files and our own pictures are not input."""
+    is_input = not (path.name.startswith(".") or path.name.endswith(PICTURE_SUFFIX))
+    return is_input and path.suffix.lower() in IMAGE_SUFFIXES | _VIDEO_SUFFIXES
+
+
+def images_in(folder: Path) -> list[Path]:
+    """A folder's image files, in order."""
+    return in_natural_order(path for path in folder.iterdir() if _is_media(path) and is_image(path))
+
+
 def _in_folder(folder: Path) -> list[Path]:
-    """Images and videos, with frame2 before frame10. Hidden files and our own pictures are not input."""
-    files = [
-        path
-        for path in folder.iterdir()
-        if path.suffix.lower() in IMAGE_SUFFIXES | _VIDEO_SUFFIXES
-        and not (path.name.startswith(".") or path.name.endswith(PICTURE_SUFFIX))
-    ]
-    if not files:
-        raise Traffic3DError(f"{folder} holds no image or video")
-    return sorted(files, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
+    if not (files := in_natural_order(filter(_is_media, folder.iterdir()))):
+        raise Traffic3DError(f"{folder} holds no image, video or bag")
+    return files
+
+
+def find_bags(inputs: Sequence[Path]) -> tuple[list[Path], list[Path]]:
+    """The bags that these paths name or hold, and the paths that remain to be looked at for images and video."""
+    bags, others = [], []
+    for given in inputs:
+        inside = in_natural_order(given.iterdir()) if given.is_dir() else []
+        found = [path for path in inside if is_bag(path) and not path.name.endswith(("_traffic3d", "unfinished"))]
+        if given.exists() and is_bag(given):
+            bags.append(given)
+            continue
+        bags += found
+        if not found or any(map(_is_media, inside)):
+            others.append(given)
+    return bags, others
 
 
 def find_files(inputs: Sequence[Path]) -> list[Path]:
@@ -52,11 +76,20 @@ def find_files(inputs: Sequence[Path]) -> list[Path]:
     return list(by_stem.values())
 
 
-def read_frames(path: Path) -> Iterator[tuple[str, Array]]:
-    """The name and RGB pixels of each frame of a file."""
-    if is_image(path):
-        yield path.stem, read_image(path)
-        return
+def read_frames(path: Path, options: CameraOptions) -> Iterator[tuple[str, Array, Camera]]:
+    """The name, RGB pixels and camera of each frame of a file."""
+    calibration = options.calibration()
+    video = ((f"{path.stem}_{index:06d}", rgb) for index, (_, rgb) in enumerate(read_video(path)))
+    for name, rgb in [(path.stem, read_image(path))] if is_image(path) else video:
+        try:
+            camera = calibration.camera(rgb.shape[1], rgb.shape[0])
+        except Traffic3DError as error:
+            raise Traffic3DError(f"{path}: {error}") from error
+        yield name, rgb, replace(camera, mount_height_m=options.mount_height)
+
+
+def read_video(path: Path) -> Iterator[tuple[float, Array]]:
+    """The time in seconds and the RGB pixels of each frame, turned as the file says."""
     import av  # a tenth of a second that stills need not wait
 
     count = 0
@@ -65,7 +98,7 @@ def read_frames(path: Path) -> Iterator[tuple[str, Array]]:
             for frame in video.decode(video=0) if video.streams.video else ():
                 check_size(frame.width, frame.height)
                 rgb = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                yield f"{path.stem}_{count:06d}", np.ascontiguousarray(rgb)
+                yield frame.time or count / float(video.streams.video[0].guessed_rate or 25), np.ascontiguousarray(rgb)
                 count += 1
     except av.FFmpegError as error:
         raise Traffic3DError(f"cannot read frame {count} of {path} as video: {error.strerror}") from error

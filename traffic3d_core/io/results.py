@@ -8,21 +8,12 @@ from typing import Any
 import msgspec
 
 from traffic3d_core.arrays import Array
-from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.io.files import write_whole
+from traffic3d_core.io.files import check_replaceable, write_whole
 from traffic3d_core.io.images import encode_image
 from traffic3d_core.io.inputs import PICTURE_SUFFIX
 from traffic3d_core.io.pictures import beside_birds_eye
 from traffic3d_core.io.ply import PLY_COMMENT, encode_ply
 from traffic3d_core.scene import Cloud
-
-
-def _check_replaceable(path: Path, mark: bytes) -> None:
-    """An earlier result may be replaced. A user's own file of that name, such as a frame's annotation, may not."""
-    if path.exists():
-        with path.open("rb") as file:
-            if mark not in file.read(200):
-                raise Traffic3DError(f"{path} exists and is not a Traffic3D result: move it, or choose another --out")
 
 
 def write_results(
@@ -34,7 +25,7 @@ def write_results(
         folder / f"{stem}.ply": encode_ply(cloud, features),
     }
     for path, mark in zip(files, (b'"format_version"', PLY_COMMENT.encode()), strict=True):
-        _check_replaceable(path, mark)
+        check_replaceable(path, mark)
     if overlay is not None:
         files[folder / f"{stem}{PICTURE_SUFFIX}"] = encode_image(beside_birds_eye(overlay, graph, cloud), ".jpg")
     folder.mkdir(parents=True, exist_ok=True)

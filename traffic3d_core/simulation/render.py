@@ -9,11 +9,11 @@ import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
-from traffic3d_core.datasets.frame import Annotations
+from traffic3d_core.datasets.frame import Annotations, cut_off_share
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.simulation.street import LANE_M, Solid, Street, Thing
+from traffic3d_core.simulation.street import LANE_M, SPEED_MPS, Solid, Street, Thing
 
 _FAR_M = 130.0
 _PINHOLE = Camera(1, 1, 1, 1, 0, 0)  # its pixels are the slopes of rays
@@ -123,32 +123,34 @@ def _texture(solid: Solid, point: Array) -> Array:
     return solid.colour * (0.85 + 0.15 * np.minimum(up, 1.5))[:, None]
 
 
-def render(street: Street, camera: Camera, ground: Ground, seconds: float = 0.0, speed_mps: float = 8.0) -> Shot:
+def render(street: Street, camera: Camera, ground: Ground, seconds: float = 0.0) -> Shot:
     """What a camera mounted over `ground` sees, after driving down the right lane for so long."""
-    position = np.array([speed_mps * seconds, -LANE_M / 2, 0])
+    position = np.array([SPEED_MPS * seconds, -LANE_M / 2, 0])
     canvas = _Canvas(street, camera, ground, position)
-    things = [thing.after(seconds) for thing in street.things]
-    things = [thing for thing in things if -10 < thing.position[0] - position[0] < _FAR_M]
-    for thing in things:
-        if c.IS_OBJECT[thing.label]:
-            canvas.shade(thing)
-    covers = [
-        np.concatenate([canvas.draw(thing, s, index) for s in thing.solids]) for index, thing in enumerate(things)
+    moved = enumerate(thing.after(seconds) for thing in street.things)
+    things = {track: thing for track, thing in moved if -10 < thing.position[0] - position[0] < _FAR_M}
+    users = {track: thing for track, thing in things.items() if c.IS_OBJECT[thing.label]}
+    for thing in users.values():
+        canvas.shade(thing)
+    covers = {track: [canvas.draw(thing, solid, track) for solid in thing.solids] for track, thing in things.items()}
+    shown = np.bincount(canvas.instance.ravel() + 1, minlength=len(street.things) + 1)[1:]
+    objects = [
+        _annotation(canvas, thing, track, np.unique(np.concatenate(covers[track])), shown[track])
+        for track, thing in users.items()
+        if shown[track] >= 12
     ]
-    shown = np.bincount(canvas.instance.ravel() + 1, minlength=len(things) + 1)[1:]
-    seen = [index for index, thing in enumerate(things) if c.IS_OBJECT[thing.label] and shown[index] >= 12]
-    objects = [_annotation(canvas, things[index], np.unique(covers[index]), shown[index]) for index in seen]
     rgb = cv2.GaussianBlur(np.clip(canvas.rgb, 0, 255).astype(np.uint8), (3, 3), 0.6)
     annotations = Annotations.join([Annotations.from_boxes([], []), *objects])
     return Shot(rgb, canvas.labels, canvas.depth, annotations, ground, position)
 
 
-def _annotation(canvas: _Canvas, thing: Thing, pixels: Array, shown: int) -> Annotations:
+def _annotation(canvas: _Canvas, thing: Thing, track: int, pixels: Array, shown: int) -> Annotations:
     row, column = np.divmod(pixels, canvas.camera.width)
     box = np.array([[column.min(), row.min(), column.max(), row.max()]], np.float64)
     origin, rotation = canvas.pose(thing)
     center, size = (origin + rotation[:, 2] * thing.size[2] / 2)[None], thing.size[None]
-    whole = boxes.outlines(boxes.corners(center, size, rotation[None]), canvas.camera)
-    truncation = 1 - boxes.areas(boxes.clip(whole, canvas.camera)) / boxes.areas(whole)
+    truncation = cut_off_share(center, size, rotation[None], canvas.camera)
     occlusion = np.searchsorted((0.1, 0.5), [1 - shown / len(pixels)])
-    return Annotations(np.array([thing.label]), box, center, size, rotation[None], truncation, occlusion)
+    return Annotations(
+        np.array([thing.label]), box, center, size, rotation[None], truncation, occlusion, np.array([track])
+    )

@@ -12,6 +12,7 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 
 LANE_M = 3.4
+SPEED_MPS = 8.0  # of the camera, and of all traffic
 _GLASS, _TYRE, _STEEL = np.array([35, 45, 55]), np.array([22, 22, 24]), np.array([125, 128, 130])
 _PAINTS = np.array([(225, 225, 228), (150, 155, 160), (40, 42, 48), (150, 25, 25), (30, 60, 130), (90, 95, 100)])
 _PLASTERS = np.array([(215, 200, 175), (170, 105, 85), (190, 190, 190), (225, 215, 160), (150, 140, 130)])
@@ -137,8 +138,8 @@ def _spaced(rng: np.random.Generator, start: float, end: float, gaps: tuple[floa
         yield start
 
 
-def make_street(seed: int, length_m: float = 120.0, speed_mps: float = 8.0) -> Street:
-    """A street for a camera that starts at x = 0 in the right lane, whose traffic keeps to `speed_mps`."""
+def make_street(seed: int, length_m: float = 120.0) -> Street:
+    """A street for a camera that starts at x = 0 in the right lane."""
     rng = np.random.default_rng(seed)
     kerb_m = LANE_M + 2.1
     verge_m = kerb_m + rng.uniform(2, 3.5)
@@ -164,6 +165,6 @@ def make_street(seed: int, length_m: float = 120.0, speed_mps: float = 8.0) -> S
             add(c.CAR, _vehicle(rng, c.CAR), x, side * (LANE_M + 1.05), facing + rng.normal(0, 0.04))
         for x in _spaced(rng, -2, length_m * (1.5 + side / 2), (11, 32)):
             label = c.TRUCK if rng.random() < 0.12 else c.CAR
-            add(label, _vehicle(rng, label), x, side * LANE_M / 2 + rng.normal(0, 0.15), facing, speed_mps)
+            add(label, _vehicle(rng, label), x, side * LANE_M / 2 + rng.normal(0, 0.15), facing, SPEED_MPS)
     sun = np.array([*rng.normal(0, 0.6, 2), 1])
     return Street(things, kerb_m, verge_m, rng.uniform(70, 135), sun / np.linalg.norm(sun))

@@ -49,6 +49,8 @@ class Phase(_Section, frozen=True):
     epochs: Annotated[float, Meta(ge=0)] = 0
     """Passes over the frames, added to `steps`."""
     batch: Count = 8
+    batches: Count = 1
+    """A step averages so many, rounded up so that the processes of torchrun get equal shares."""
     final_rate_share: Share = 0.0
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.files import write_whole
 from traffic3d_core.models.model import Model, load_model, save_model
 from traffic3d_core.runtime.manifest import MANIFEST, Manifest, TrainingData, read_manifest
-from traffic3d_core.training import losses
+from traffic3d_core.training import distributed, losses
 from traffic3d_core.training.graphs import GraphPool, graphs_of_crops
 from traffic3d_core.training.mix import Mix
 from traffic3d_core.training.precision import mixed_precision
@@ -29,6 +30,11 @@ from traffic3d_core.training.teaching import teach
 _CHECKPOINT, _RECIPE = "checkpoint.pt", "recipe.yaml"
 _CHECKPOINT_EVERY, _LOG_EVERY, _WARM_UP_STEPS = 200, 20, 100
 _SEGMENTATION, _EDGES, _GRAPH, _JOINT = range(4)
+
+
+def _batches(phase: Phase) -> int:
+    """How many a step averages: a whole number for each process."""
+    return math.ceil(phase.batches / distributed.processes()) * distributed.processes()
 
 
 class Trainer:
@@ -71,7 +77,8 @@ class Trainer:
         """Train to the end, and write the model."""
         for _ in self.steps(progress):
             pass
-        self.export(self.out)
+        if distributed.rank() == 0:
+            self.export(self.out)
 
     def export(self, folder: Path) -> None:
         """Write the weights, as they are now, as a model folder."""
@@ -81,14 +88,17 @@ class Trainer:
 
     def steps(self, progress: Progress) -> Iterator[tuple[int, int]]:
         """Take the steps that remain, and yield the phase and step after each."""
-        self.out.mkdir(parents=True, exist_ok=True)
-        write_whole(self.out / _RECIPE, msgspec.yaml.encode(self.recipe))
-        if self.recipe.teachers:
-            teach(self.mix, self.recipe.teachers, self.device, progress)
+        distributed.wait_for_all()  # until each has looked at the folder
+        if is_first := distributed.rank() == 0:
+            self.out.mkdir(parents=True, exist_ok=True)
+            write_whole(self.out / _RECIPE, msgspec.yaml.encode(self.recipe))
+            if self.recipe.teachers:
+                teach(self.mix, self.recipe.teachers, self.device, progress)
+        distributed.wait_for_all()
         resumed_phase, resumed_step = self._saved["position"] if self._saved else (0, 0)
-        with SummaryWriter(str(self.out / "tensorboard")) as board:
+        with SummaryWriter(str(self.out / "tensorboard")) if is_first else nullcontext() as board:
             for index, (name, phase) in enumerate(msgspec.structs.asdict(self.recipe.phases).items()):
-                total = phase.steps + math.ceil(phase.epochs * len(self.mix.pictured) / phase.batch)
+                total = phase.steps + math.ceil(phase.epochs * len(self.mix.pictured) / (phase.batch * _batches(phase)))
                 first = resumed_step if index == resumed_phase else 0
                 if index < resumed_phase or first >= total:
                     continue
@@ -98,7 +108,7 @@ class Trainer:
                 task = progress.add_task(f"{index + 1}/4 {name}", total=total, completed=first)
                 for step in range(first + 1, total + 1):
                     terms = self._step(index, phase, optimiser, step, total)
-                    if step % _LOG_EVERY == 0 or step == total:
+                    if board and (step % _LOG_EVERY == 0 or step == total):
                         for term, value in terms.items():
                             board.add_scalar(f"{index + 1}-{name}/{term}", value.item(), step)
                     if step % _CHECKPOINT_EVERY == 0 or step == total:
@@ -107,6 +117,9 @@ class Trainer:
                     yield index, step
 
     def _checkpoint(self, index: int, step: int, optimiser: torch.optim.Optimizer) -> None:
+        distributed.share_statistics(self.model)
+        if distributed.rank():
+            return
         state = {
             "model": self.model.state_dict(),
             "optimiser": optimiser.state_dict(),
@@ -130,11 +143,25 @@ class Trainer:
     def _step(
         self, index: int, phase: Phase, optimiser: torch.optim.Optimizer, step: int, total: int
     ) -> dict[str, Tensor]:
-        rng = np.random.default_rng([self.recipe.seed, index, step])
         cosine = (1 + math.cos(math.pi * (step - 1) / total)) / 2
         rate = phase.rate * (phase.final_rate_share + (1 - phase.final_rate_share) * cosine)
         for group in optimiser.param_groups:
             group["lr"] = rate * group["share"] * min(1, step / min(_WARM_UP_STEPS, total / 10))
+        optimiser.zero_grad()
+        for number in range(distributed.rank(), _batches(phase), distributed.processes()):
+            terms = self._terms(index, phase, np.random.default_rng([self.recipe.seed, index, step, number]))
+            if not terms["total"].isfinite():
+                raise Traffic3DError(
+                    f"the loss is not finite at step {step} of phase {index + 1}: lower that phase's rate"
+                )
+            (terms["total"] / _batches(phase)).backward()
+        distributed.add_gradients(self.model)
+        nn.utils.clip_grad_norm_(self.model.parameters(), 1.0 if index >= _GRAPH else 10.0)
+        optimiser.step()
+        return terms
+
+    def _terms(self, index: int, phase: Phase, rng: np.random.Generator) -> dict[str, Tensor]:
+        """The loss on one batch, and its parts."""
         pool = self._graph_pool if index >= _GRAPH else None
         torch.manual_seed(int(rng.integers(1 << 62)))
         self.model.train()
@@ -151,14 +178,7 @@ class Trainer:
         if pool is not None:
             extracted = graphs_of_crops(outputs, batch) if index == _JOINT else pool.extracted(phase.batch, rng)
             terms |= pool.terms(self.model.graph, extracted, rng, self.recipe.weights.relational, self.device)
-        terms["total"] = torch.stack(list(terms.values())).sum()
-        if not terms["total"].isfinite():
-            raise Traffic3DError(f"the loss is not finite at step {step} of phase {index + 1}: lower that phase's rate")
-        optimiser.zero_grad()
-        terms["total"].backward()
-        nn.utils.clip_grad_norm_(self.model.parameters(), 1.0 if index >= _GRAPH else 10.0)
-        optimiser.step()
-        return terms
+        return terms | {"total": torch.stack(list(terms.values())).sum()}
 
     def _image_terms(self, outputs: dict[str, Tensor], batch: dict[str, Tensor]) -> dict[str, Tensor]:
         weights, labels = self.recipe.weights, batch["labels"]

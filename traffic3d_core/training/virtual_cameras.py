@@ -107,7 +107,7 @@ def _truth(layout: Layout, camera: Camera, size_factor: float, rng: np.random.Ge
     outline = boxes.outlines(boxes.corners(center, size, rotation), camera)
     inset = layout.inset if side > 0 else layout.inset[:, [2, 1, 0, 3]] * (-1, 1, -1, 1)
     box_2d = outline + inset * np.tile(outline[:, 2:] - outline[:, :2], 2)
-    return Annotations(label, box_2d, center, size, rotation, *np.zeros((2, len(label))))
+    return Annotations(label, box_2d, center, size, rotation, *np.zeros((3, len(label))))
 
 
 def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> tuple[Graph, Array] | None:

@@ -103,6 +103,11 @@ def image_message(new: New, header: Any, rgb: Array) -> Any:
     )
 
 
+def names_rectified_images(topic: str) -> bool:
+    """A CameraInfo does not say whether its images are rectified, but by convention their topic's name does."""
+    return "image_rect" in topic
+
+
 def calibration_from_info(message: Any, topic: str, is_rectified: bool) -> Calibration:
     """A CameraInfo as a calibration."""
     roi = message.roi

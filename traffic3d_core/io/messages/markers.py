@@ -9,7 +9,7 @@ import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.io.messages import New
-from traffic3d_core.io.messages.graph import pose, vector
+from traffic3d_core.io.messages.transforms import pose, vector
 from traffic3d_core.scene import Scene
 
 _ARROW, _CUBE, _CYLINDER, _TEXT, _TRIANGLES = 0, 1, 3, 9, 11

@@ -13,41 +13,55 @@ from traffic3d_core.io.messages import New
 from traffic3d_core.io.messages.camera import as_bytes
 from traffic3d_core.scene import Cloud
 
-_UINT32, _FLOAT32 = 6, 7
-# By PCL's convention `rgb` is declared a float and holds the bits 0x00RRGGBB, and `label` is a uint32.
-_FIELDS = {
-    "x": _FLOAT32,
-    "y": _FLOAT32,
-    "z": _FLOAT32,
-    "rgb": _FLOAT32,
-    "label": _UINT32,
-    "instance": _UINT32,
-    "shape": _UINT32,
-}
+_DATATYPES = ("", "i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8")  # by PointField's numbers
 _PACKED_COLOURS = (COLOURS @ np.array([1 << 16, 1 << 8, 1])).astype(np.uint32)
-_POINT_BYTES = 4 * len(_FIELDS)
 
 
-def points_message(new: New, header: Any, cloud: Cloud) -> Any:
-    """The cloud, with the fields x, y, z, rgb, label, instance and shape."""
-    words = np.column_stack(
-        [cloud.xyz.view(np.uint32), _PACKED_COLOURS[cloud.label], cloud.label, cloud.instance, cloud.shape]
-    )
+def xyz_message(new: New, header: Any, xyz: Array, **more: Array) -> Any:
+    """Points, with further fields of four bytes each."""
+    columns = dict(zip("xyz", xyz.astype(np.float32, copy=False).T, strict=True)) | more
     fields = [
-        new("sensor_msgs/PointField", name=name, offset=4 * index, datatype=datatype, count=1)
-        for index, (name, datatype) in enumerate(_FIELDS.items())
+        new(
+            "sensor_msgs/PointField",
+            name=name,
+            offset=4 * index,
+            datatype=_DATATYPES.index(column.dtype.str[1:]),
+            count=1,
+        )
+        for index, (name, column) in enumerate(columns.items())
     ]
     return new(
         "sensor_msgs/PointCloud2",
         header=header,
         height=1,
-        width=len(cloud),
+        width=len(xyz),
         fields=fields,
-        point_step=_POINT_BYTES,
-        row_step=_POINT_BYTES * len(cloud),
-        data=as_bytes(words),
+        point_step=4 * len(fields),
+        row_step=4 * len(fields) * len(xyz),
+        data=as_bytes(np.column_stack([column.view(np.uint32) for column in columns.values()])),
         is_dense=True,
     )
+
+
+def points_message(new: New, header: Any, cloud: Cloud) -> Any:
+    """The cloud. As in PCL, `rgb` is declared a float and holds the bits 0x00RRGGBB, and `label` is a uint32."""
+    label, shape = cloud.label.astype(np.uint32), cloud.shape.astype(np.uint32)
+    rgb = _PACKED_COLOURS[label].view(np.float32)
+    return xyz_message(new, header, cloud.xyz, rgb=rgb, label=label, instance=cloud.instance, shape=shape)
+
+
+def _column(message: Any, name: str) -> Array:
+    field = next((field for field in message.fields if field.name == name), None)
+    if field is None or len(message.data) < message.height * message.width * message.point_step:
+        raise Traffic3DError(f"a PointCloud2 lacks the field {name}, or some of its data")
+    dtype = (">" if message.is_bigendian else "<") + _DATATYPES[field.datatype]
+    strides = (message.row_step, message.point_step)
+    return np.ndarray((message.height, message.width), dtype, message.data[field.offset :], strides=strides).ravel()
+
+
+def xyz_from_message(message: Any) -> Array:
+    """The N×3 points of any PointCloud2."""
+    return np.column_stack([_column(message, axis) for axis in "xyz"])
 
 
 def _no_features() -> Array:
@@ -56,5 +70,9 @@ def _no_features() -> Array:
 
 def cloud_from_message(message: Any) -> Cloud:
     """The cloud in one of our own messages."""
-    words = np.frombuffer(message.data, np.uint32).reshape(-1, len(_FIELDS))
-    return Cloud(words[:, :3].copy().view(np.float32), words[:, 4].astype(np.uint8), words[:, 5], _no_features)
+    return Cloud(
+        xyz_from_message(message),
+        _column(message, "label").astype(np.uint8),
+        _column(message, "instance"),
+        _no_features,
+    )

@@ -1,0 +1,62 @@
+"""`traffic3d bag`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import tyro
+
+from traffic3d_core.cli.console import console, progress_bars
+from traffic3d_core.datasets import drives, expecting
+from traffic3d_core.datasets.recorded import record
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.io.calibration_files import CameraOptions
+
+Source = Literal["kitti-raw", "kitti-tracking", "video", "simulation"]
+
+
+def bag(
+    source: tyro.conf.Positional[Source],
+    out: Path,
+    path: tyro.conf.Positional[Path | None] = None,
+    sequence: str = "0000",
+    calib: Path | None = None,
+    fov: float | None = None,
+    frames: int = 50,
+    seed: int = 0,
+) -> None:
+    """Make a ROS 2 bag, with whatever odometry and ground truth the source has.
+
+    Args:
+        source: What to make it from.
+        path: A raw drive's folder, the tracking set's root, or the video.
+        out: The bag's folder, which must not exist.
+        sequence: Of the tracking set.
+        calib: The video's calibration.
+        fov: Or its horizontal field of view, in degrees.
+        frames: How many to simulate.
+        seed: Which street to simulate.
+    """
+
+    def moments() -> Iterator[drives.Moment]:
+        if source == "simulation":
+            from traffic3d_core.simulation.frames import simulated_drive
+
+            yield from simulated_drive(seed, frames)
+        elif path is None:
+            raise Traffic3DError(f"give the path of the {source} source")
+        elif source == "video":
+            yield from drives.video_moments(path, CameraOptions(calib, fov).calibration())
+        else:
+            with expecting(source, path):
+                yield from (
+                    drives.raw_moments(path)
+                    if source == "kitti-raw"
+                    else drives.tracking_moments(path, sequence.zfill(4))
+                )
+
+    with progress_bars() as progress:
+        count = record(progress.track(moments(), description="frames"), out)
+    console.print(f"wrote {count} frames to {out}")

@@ -1,0 +1,59 @@
+"""The page beside `metrics.json`."""
+
+from __future__ import annotations
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from traffic3d_core.evaluation.accuracy import RANGE_BANDS_M, Picture
+from traffic3d_core.evaluation.metrics import Metrics
+from traffic3d_core.evaluation.objects import GROUPS
+from traffic3d_core.io.files import check_replaceable, write_whole
+
+_CHARTS = ("car_median_centre_error_m", "car_recall", "people_recall", "depth_abs_rel")
+
+
+def _section(name: str) -> str:
+    if "/" in name:
+        return "IoU by class" if name.startswith("iou/") else "By range"
+    return next((group.capitalize() for group in GROUPS if name.startswith(f"{group}_")), "Whole scene")
+
+
+def _charts(runs: list[Metrics]) -> list[dict[str, Any]]:
+    """For each chart, its top value and each run's points: the middle of a band, and the figure there."""
+    charts = []
+    for name in _CHARTS:
+        lines = [
+            [
+                (sum(band) / 2, figure)
+                for key, band in RANGE_BANDS_M.items()
+                if (figure := run.metrics.get(f"{name}/{key}"))
+            ]
+            for run in runs
+        ]
+        if tops := [figure.interval_95[1] for line in lines for _, figure in line]:
+            charts.append({"name": name, "top": max(tops) or 1, "lines": lines})
+    return charts
+
+
+def write_report(folder: Path, metrics: Metrics, worst: list[Picture], other: Metrics | None = None) -> None:
+    """Write `metrics.json` and `report.html`, which shows `other` alongside."""
+    import jinja2  # only this command needs it
+
+    runs = [metrics, other] if other else [metrics]
+    sections: dict[str, list[str]] = {"Whole scene": []}
+    for name in dict.fromkeys(name for run in runs for name in run.metrics):
+        sections.setdefault(_section(name), []).append(name)
+    template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(
+        Path(__file__).with_name("report.html").read_text("utf-8")
+    )
+    pictures = [(picture, base64.b64encode(picture.jpeg).decode()) for picture in worst]
+    page = template.render(runs=runs, sections=sections, charts=_charts(runs), pictures=pictures)
+    check_replaceable(folder / "metrics.json", b'"source"')
+    check_replaceable(folder / "report.html", b"Traffic3D")
+    folder.mkdir(parents=True, exist_ok=True)
+    write_whole(folder / "metrics.json", msgspec.json.format(msgspec.json.encode(metrics)) + b"\n")
+    write_whole(folder / "report.html", page.encode())

@@ -1,0 +1,108 @@
+"""How the parts that frames give add up to a figure, with a bootstrap interval."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from msgspec import Struct
+
+from traffic3d_core.arrays import Array
+from traffic3d_core.evaluation.pixels import class_ious
+
+_RESAMPLES = 200
+_RECALL_LEVELS = np.arange(1, 41) / 40
+Statistic = Literal["ratio", "median", "miou", "ap"]
+
+
+class Part(Struct, array_like=True):
+    """What one frame adds to one figure."""
+
+    statistic: Statistic
+    rows: list[list[float]]
+
+
+def ratio(part: float, whole: float) -> Part:
+    """The figure is the sum of the parts over the sum of the wholes."""
+    return Part("ratio", [[float(part), float(whole)]])
+
+
+def median(values: Array) -> Part:
+    """The figure is the median of all values."""
+    return Part("median", values.reshape(-1, 1).tolist())
+
+
+def mean_iou(confusion: Array) -> Part:
+    """The figure is the mean IoU of the summed confusion matrices. Only cells that count something are kept."""
+    return Part("miou", [[*map(float, cell), float(confusion[tuple(cell)])] for cell in np.argwhere(confusion)])
+
+
+def average_precision(scores: Array, is_right: Array, wanted: int) -> Part:
+    """The figure is the mean, over 40 levels of recall, of the best precision at that recall or more."""
+    return Part("ap", [*np.column_stack([scores, is_right, 0 * scores]).tolist(), [-1.0, 0.0, float(wanted)]])
+
+
+def confusion_of(rows: Array, weight: Array | float = 1, classes: int = 0) -> Array:
+    """The matrix that `mean_iou` took apart."""
+    true, given = rows[:, :2].T.astype(np.int64)
+    side = max(classes, int(rows[:, :2].max(initial=0)) + 1)
+    return np.bincount(true * (side + 1) + given, rows[:, 2] * weight, side * (side + 1)).reshape(side, side + 1)
+
+
+def _ratio(rows: Array, weight: Array) -> float:
+    part, whole = weight @ rows
+    return part / whole if whole else np.nan
+
+
+def _median(rows: Array, weight: Array) -> float:
+    return float(np.median(np.repeat(rows[:, 0], weight))) if weight.any() else np.nan
+
+
+def _mean_iou(rows: Array, weight: Array) -> float:
+    return float(np.nanmean(class_ious(confusion_of(rows, weight)))) if weight.any() else np.nan
+
+
+def _average_precision(rows: Array, weight: Array) -> float:
+    if not (wanted := weight @ rows[:, 2]):
+        return np.nan
+    ranked = np.repeat(rows, weight * (rows[:, 0] >= 0), axis=0)
+    right = np.cumsum(ranked[np.argsort(-ranked[:, 0], kind="stable"), 1])
+    best = np.maximum.accumulate(np.append(right / np.arange(1, len(right) + 1), 0)[::-1])[::-1]
+    return float(best[np.searchsorted(right / wanted, _RECALL_LEVELS - 1e-9)].mean())
+
+
+_STATISTICS: dict[Statistic, Callable[[Array, Array], float]] = {
+    "ratio": _ratio,
+    "median": _median,
+    "miou": _mean_iou,
+    "ap": _average_precision,
+}
+
+
+class Figure(Struct):
+    """A value, the 95% interval from resampling the frames, and how many frames had the ground truth for it."""
+
+    value: float
+    interval_95: tuple[float, float]
+    frames: int
+
+
+def _figure(parts: Sequence[Part]) -> Figure | None:
+    rows, statistic = np.array([row for part in parts for row in part.rows]), _STATISTICS[parts[0].statistic]
+    frame = np.repeat(np.arange(len(parts)), [len(part.rows) for part in parts])
+    if not len(rows) or not np.isfinite(value := statistic(rows, np.ones(len(rows), np.int64))):
+        return None
+    draws = np.random.default_rng(0).multinomial(len(parts), np.full(len(parts), 1 / len(parts)), _RESAMPLES)
+    low, high = np.nanpercentile([statistic(rows, times[frame]) for times in draws], (2.5, 97.5)).tolist()
+    return Figure(float(value), (low, high), len(parts))
+
+
+def figures(frames: Iterable[dict[str, Part]]) -> dict[str, Figure]:
+    """Each figure that the frames' parts define."""
+    gathered: dict[str, list[Any]] = defaultdict(list)
+    for parts in frames:
+        for name, part in parts.items():
+            gathered[name].append(part)
+    return {name: figure for name, parts in gathered.items() if (figure := _figure(parts))}

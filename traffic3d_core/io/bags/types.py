@@ -1,0 +1,63 @@
+"""Message types for bags: ROS 2's and ours, as rosbags classes."""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rosbags.interfaces import Nodetype
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
+
+_CORE = Path(__file__).resolve().parents[2]
+_DEFINITIONS = _CORE / "msg" if (_CORE / "msg").is_dir() else _CORE.parent / "msg"  # installed, or in a checkout
+
+
+@cache
+def typestore() -> Typestore:
+    """Jazzy's types and ours."""
+    store = get_typestore(Stores.ROS2_JAZZY)
+    for path in sorted(_DEFINITIONS.glob("*.msg")):
+        store.register(get_types_from_msg(path.read_text(), f"traffic3d_ros/msg/{path.stem}"))
+    return store
+
+
+def full_name(kind: str) -> str:
+    """`sensor_msgs/Image` as `sensor_msgs/msg/Image`."""
+    return kind if "/msg/" in kind else kind.replace("/", "/msg/")
+
+
+def _default(description: Any) -> Any:
+    node, detail = description
+    if node == Nodetype.BASE:
+        return {"string": "", "bool": False}.get(detail[0], 0)
+    if node == Nodetype.NAME:
+        return new(detail)
+    (item_node, item), length = detail
+    return np.zeros(length if node == Nodetype.ARRAY else 0, item[0]) if item_node == Nodetype.BASE else []
+
+
+@cache
+def _blueprint(kind: str) -> tuple[Callable[..., Any], dict[str, np.dtype[Any]]]:
+    """A constructor with every field's default, and the fields that must be arrays."""
+    defaults = {name: _default(description) for name, description in typestore().fielddefs[full_name(kind)][1]}
+    arrays = {name: value.dtype for name, value in defaults.items() if isinstance(value, np.ndarray)}
+    return partial(typestore().types[full_name(kind)], **defaults), arrays
+
+
+def new(kind: str, /, **fields: Any) -> Any:
+    """A message, from the same arguments that rclpy's class takes."""
+    construct, arrays = _blueprint(kind)
+    for name, dtype in arrays.items():
+        if isinstance(fields.get(name), list | array.array):
+            fields[name] = np.asarray(fields[name], dtype)
+    return construct(**fields)
+
+
+def serialize(message: Any) -> tuple[str, memoryview]:
+    """A message's type and its CDR bytes."""
+    return message.__msgtype__, typestore().serialize_cdr(message, message.__msgtype__)

@@ -1,0 +1,1 @@
+"""Running the pipeline over recordings, on one machine or many."""

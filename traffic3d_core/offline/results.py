@@ -1,0 +1,120 @@
+"""The folder that holds one recording's result, and whether that is finished."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from traffic3d_core.config import PipelineConfig
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.io.bags.reader import bag_name
+from traffic3d_core.io.calibration_files import CameraOptions
+from traffic3d_core.runtime.manifest import GRAPH_ONNX, IMAGE_ONNX
+
+_RECEIPT = "traffic3d.json"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One bag, and everything that decides its result."""
+
+    bag: Path
+    out: Path
+    camera: CameraOptions
+    config: PipelineConfig
+    overwrite: bool = False
+
+    @property
+    def folder(self) -> Path:
+        """Where the finished result goes."""
+        return self.out / f"{bag_name(self.bag)}_traffic3d"
+
+    def for_worker(self) -> Job:
+        """The same job, for a worker that has one core and starts in another folder."""
+        camera = replace(self.camera, calib=self.camera.calib and self.camera.calib.absolute())
+        config = replace(self.config, model=self.config.model and self.config.model_folder.absolute(), threads=1)
+        return Job(self.bag.absolute(), self.out.absolute(), camera, config, self.overwrite)
+
+    def _receipt(self, task: str) -> str:
+        parts = sorted(self.bag.iterdir()) if self.bag.is_dir() else [self.bag]
+        read = [self.config.model_folder / IMAGE_ONNX, self.config.model_folder / GRAPH_ONNX, self.camera.calib]
+        settings = asdict(self.camera) | asdict(self.config)
+        receipt = {
+            "task": task,
+            "bag": {part.name: [part.stat().st_size, part.stat().st_mtime_ns] for part in parts},
+            "settings": {name: value for name, value in settings.items() if name not in ("calib", "model", "threads")},
+            "files": [hashlib.sha256(path.read_bytes()).hexdigest() for path in read if path and path.is_file()],
+        }
+        return json.dumps(receipt, indent=2)
+
+    def is_finished(self, task: str) -> bool:
+        """Whether this very result is there. Another one in its place is an error, unless we may overwrite it."""
+        if not self.folder.exists():
+            return False
+        receipt = self.folder / _RECEIPT
+        if not receipt.is_file():
+            raise Traffic3DError(
+                f"{self.folder} exists and is not a Traffic3D result: move it, or choose another --out"
+            )
+        if not self.overwrite and receipt.read_text() != self._receipt(task):
+            raise Traffic3DError(
+                f"{self.folder} is from another bag or other settings: give --overwrite, or another --out"
+            )
+        return not self.overwrite
+
+    @contextmanager
+    def producing(self, task: str) -> Iterator[Path]:
+        """A folder to create, under `unfinished`. It moves to `folder` only if the block ends well."""
+        draft = self.out / "unfinished" / self.folder.name
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            yield draft
+        except Traffic3DError:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise
+        else:
+            (draft / _RECEIPT).write_text(self._receipt(task))
+            shutil.rmtree(self.folder, ignore_errors=True)
+            draft.rename(self.folder)
+        finally:
+            with suppress(OSError):  # it stays while another job is under way
+                draft.parent.rmdir()
+
+
+def make_jobs(bags: list[Path], out: Path, camera: CameraOptions, config: PipelineConfig, overwrite: bool) -> list[Job]:
+    """A job for each bag. Two whose results would share a folder are refused."""
+    jobs: dict[Path, Job] = {}
+    plain_config = PipelineConfig(**asdict(config))  # the command's subclass cannot be sent to a worker
+    for bag in bags:
+        job = Job(bag, out, camera, plain_config, overwrite)
+        if (other := jobs.setdefault(job.folder, job).bag).resolve() != bag.resolve():
+            raise Traffic3DError(f"{other} and {bag} would both write {job.folder}: run them apart")
+    return list(jobs.values())
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What to tell the user about a job."""
+
+    summary: str = ""
+    warnings: tuple[str, ...] = ()
+    error: str = ""
+
+
+def outcome(job: Job, frames: int, causes: list[str], damage: str) -> Outcome:
+    """Of a job that got through `frames`, and dropped one for each of `causes`. With no frames it has failed."""
+    if not frames:
+        raise Traffic3DError(
+            f"{job.bag} has no usable frame: {causes[0] if causes else damage or 'none has what it needs'}"
+        )
+    dropped = (
+        f"{job.bag}: dropped {len(causes)} of {frames + len(causes)} frames, the first because {causes[0]}"
+        if causes
+        else ""
+    )
+    return Outcome(f"{job.bag}: {frames} frames to {job.folder}", tuple(filter(None, (damage, dropped))))

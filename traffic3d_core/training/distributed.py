@@ -1,0 +1,60 @@
+"""Training in several processes, as torchrun starts them. In one process, all of this does nothing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import torch
+from torch import distributed, nn
+
+_PATIENCE = timedelta(hours=24)  # the others wait while the first process runs the teachers
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[torch.device]:
+    """Join torchrun's group, if there is one, and give this process's device."""
+    if not distributed.is_torchelastic_launched():
+        yield device
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    try:
+        yield device
+    finally:
+        distributed.destroy_process_group()
+
+
+def rank() -> int:
+    """This process's number. Only the first writes files."""
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def processes() -> int:
+    """How many there are."""
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def wait_for_all() -> None:
+    """Until every process is here."""
+    if distributed.is_initialized():
+        distributed.barrier()
+
+
+def add_gradients(model: nn.Module) -> None:
+    """Sum them over the processes. Which parameters have one depends only on the phase."""
+    if distributed.is_initialized():
+        gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+        distributed.all_reduce(flat := torch.cat([gradient.flatten() for gradient in gradients]))
+        for gradient, total in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
+            gradient.copy_(total.view(gradient.shape))
+
+
+def share_statistics(model: nn.Module) -> None:
+    """Give every process the first one's batch-norm statistics, which are those of the checkpoint."""
+    if distributed.is_initialized():
+        for buffer in model.buffers():
+            distributed.broadcast(buffer, 0)
