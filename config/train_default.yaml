@@ -3,14 +3,14 @@ seed: 0
 encoder_rate_share: 0.25
 weight_decay: 0.02
 class_balance: 0.35
-virtual_graphs: 40000
+virtual_graphs: 60000
 weights: {labels: 1.0, boundary: 0.2, relational: 0.1, objects: 0.25, depth: 1.2}
 teachers: {}
 
 phases:
   segmentation: {steps: 4000, batch: 12, rate: 2.0e-3, final_rate_share: 0.75}
   edges: {steps: 9000, batch: 12, rate: 1.5e-3, final_rate_share: 0.02}
-  graph: {steps: 5000, batch: 4, rate: 2.0e-3}
+  graph: {steps: 7000, batch: 4, rate: 2.0e-3}
   joint: {steps: 200, batch: 12, rate: 3.0e-5}
 
 sources:

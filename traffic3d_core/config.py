@@ -38,7 +38,7 @@ class PipelineConfig:
     geometry: Literal["auto", "paper"] = setting(
         "auto", "auto is metric, unless the model gives labels only. paper is the proposal's formula, not in metres."
     )
-    min_score: float = setting(0.35, "Detections that score less are left out.", (0.05, 1.0))
+    min_score: float = setting(0.45, "Detections that score less are left out.", (0.05, 1.0))
     points: int = setting(10_000, "The most points in a metric cloud.", (2_000, 20_000))
     threads: int = setting(0, "CPU threads for the network. 0 means one a core, up to four.", (0, 256))
 

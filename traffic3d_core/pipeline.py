@@ -17,6 +17,7 @@ from traffic3d_core.geometry.view import View
 from traffic3d_core.runtime.networks import Networks
 from traffic3d_core.scene import Cloud, Scene
 from traffic3d_core.stages.cloud import paper_cloud, sample_cloud
+from traffic3d_core.stages.depth_order import push_back
 from traffic3d_core.stages.graph import Graph, metric_graph, paper_graph
 from traffic3d_core.stages.input import calibrated_rows, five_channels, paper_rows
 from traffic3d_core.stages.paper_primitives import paper_depth, paper_primitives
@@ -58,7 +59,7 @@ class Pipeline:
         # 4. Refine them, and then fit the static scene at the corrected scale
         corrections = self._hear(metric_graph(draft.objects, draft.cues, draft.ground), "corrections")
         objects, ground = refine(draft.objects, draft.ground, corrections)
-        maps = draft.maps.scaled(ground.plane.height / draft.ground.plane.height)
+        maps = push_back(draft.maps.scaled(ground.plane.height / draft.ground.plane.height))
         nodes, support = add_static_scene(objects, maps, ground)
         nodes = replace(nodes, box_2d=view.boxes_to_source(nodes.box_2d))
         relations = relate(nodes, ground.plane, support)

@@ -161,7 +161,7 @@ def test_a_stopped_run_leaves_a_readable_bag_and_is_done_again(drive_bag, pipeli
     with pytest.raises(KeyboardInterrupt):
         bag_to_bag(job, press_ctrl_c)
     assert len(read_bag(Path("out/unfinished/drive_traffic3d"))[GRAPH]) == 1
-    bag_to_bag(job, lambda total: None)
+    main(["run", str(drive_bag), "--out", "out"])
     assert [path.name for path in Path("out").iterdir()] == ["drive_traffic3d"]
 
 

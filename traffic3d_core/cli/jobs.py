@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from rich.progress import Progress
 
 from traffic3d_core.cli.console import console, errors, needs_extra, progress_bars
 from traffic3d_core.offline.fleet import Cluster, Task, attempt, on_ray
-from traffic3d_core.offline.results import Job, Outcome
+from traffic3d_core.offline.results import UNFINISHED, Job, Outcome
 
 
 def _here(task: Task, jobs: list[Job], progress: Progress) -> Iterator[tuple[Job, Outcome]]:
@@ -30,4 +31,6 @@ def run_jobs(task: Task, jobs: list[Job], cluster: Cluster) -> list[Job]:
                 console.print(outcome.summary)
             else:
                 failed.add(job)
+    with suppress(OSError):  # it stays if a stopped run left something there
+        (jobs[0].out / UNFINISHED).rmdir()
     return [job for job in jobs if job not in failed]

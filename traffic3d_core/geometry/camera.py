@@ -32,7 +32,9 @@ class Camera:
     """Height above the road. Without it, scale comes from the scene."""
 
     def __post_init__(self) -> None:
-        distortion = tuple(float(k) for k in np.ravel(self.distortion))
+        distortion = () if self.distortion is None else tuple(np.ravel(self.distortion).astype(float).tolist())
+        for name, kind in zip(("width", "height", "fx", "fy", "cx", "cy"), (int, int, *[float] * 4), strict=True):
+            object.__setattr__(self, name, kind(getattr(self, name)))
         # All zeros is a pinhole, except under the fisheye model, where it is the ideal equidistant lens.
         is_pinhole = not any(distortion) and self.distortion_model != "equidistant"
         object.__setattr__(self, "distortion", () if is_pinhole else distortion)

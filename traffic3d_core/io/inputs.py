@@ -48,7 +48,7 @@ def find_bags(inputs: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     bags, others = [], []
     for given in inputs:
         inside = in_natural_order(given.iterdir()) if given.is_dir() else []
-        found = [path for path in inside if is_bag(path) and not path.name.endswith(("_traffic3d", "unfinished"))]
+        found = [path for path in inside if is_bag(path) and not path.name.endswith("_traffic3d")]
         if given.exists() and is_bag(given):
             bags.append(given)
             continue

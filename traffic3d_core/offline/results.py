@@ -6,7 +6,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from traffic3d_core.io.bags.reader import bag_name
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.runtime.manifest import GRAPH_ONNX, IMAGE_ONNX
 
+UNFINISHED = "unfinished"
 _RECEIPT = "traffic3d.json"
 
 
@@ -70,20 +71,16 @@ class Job:
     @contextmanager
     def producing(self, task: str) -> Iterator[Path]:
         """A folder to create, under `unfinished`. It moves to `folder` only if the block ends well."""
-        draft = self.out / "unfinished" / self.folder.name
+        draft = self.out / UNFINISHED / self.folder.name
         shutil.rmtree(draft, ignore_errors=True)
         try:
             yield draft
         except Traffic3DError:
             shutil.rmtree(draft, ignore_errors=True)
             raise
-        else:
-            (draft / _RECEIPT).write_text(self._receipt(task))
-            shutil.rmtree(self.folder, ignore_errors=True)
-            draft.rename(self.folder)
-        finally:
-            with suppress(OSError):  # it stays while another job is under way
-                draft.parent.rmdir()
+        (draft / _RECEIPT).write_text(self._receipt(task))
+        shutil.rmtree(self.folder, ignore_errors=True)
+        draft.rename(self.folder)
 
 
 def make_jobs(bags: list[Path], out: Path, camera: CameraOptions, config: PipelineConfig, overwrite: bool) -> list[Job]:

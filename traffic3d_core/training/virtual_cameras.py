@@ -23,6 +23,7 @@ from traffic3d_core.stages.lifting import lift
 from traffic3d_core.stages.refine import ideal_corrections
 
 _OWN_CAMERA_SHARE = 0.4
+_BACKGROUND_BLEED = 1.055  # windows, rounded corners and blur make a depth map put a car a little too far away
 # Classes that the 3D labels lack borrow the places of one that they have.
 _STAND_INS = {c.RIDER: (c.RIDER, c.RIDER, c.BICYCLE, c.MOTORCYCLE), c.TRUCK: (c.TRUCK, c.TRUCK, c.BUS)}
 
@@ -115,7 +116,7 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
     is_foreign = rng.random() > _OWN_CAMERA_SHARE
     layout = _elsewhere(layout, rng) if is_foreign else layout
     camera, true_ground = View(layout.camera, focal_px).camera, layout.ground
-    size_factor = np.exp(rng.normal(0.04, 0.04)) if is_foreign else 1.0  # other countries have other cars
+    size_factor = np.exp(rng.normal(0.0, 0.05)) if is_foreign else 1.0  # other countries have other cars
     true = _truth(layout, camera, size_factor, rng)
     floor_px = camera.height * (rng.uniform(0.75, 1) if is_foreign and rng.random() < 0.5 else 1)
     shown = np.minimum(boxes.clip(true.box_2d, camera), (np.inf, floor_px - 1) * 2)
@@ -130,7 +131,7 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
     roughness = (np.exp(rng.normal(0, 0.35, count)) * (2.3 - 1.9 * score) * (1.25 if is_foreign else 1))[:, None]
     is_cut = cut_sides(shown, camera, np.full(count, floor_px))
     jitter = (
-        rng.normal(size=(count, 4)) * roughness * (0.5 + np.tile(sides * (0.025, 0.02), 2)) * np.where(is_cut, 0.4, 1)
+        rng.normal(size=(count, 4)) * roughness * (0.5 + np.tile(sides * (0.045, 0.035), 2)) * np.where(is_cut, 0.4, 1)
     )
     box_2d = boxes.clip(shown + np.clip(jitter, -0.4 * np.tile(sides, 2), 0.4 * np.tile(sides, 2)), camera)
     typical = c.TYPICAL_SIZES_M[true.label]
@@ -153,11 +154,11 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
         scale *= true_ground.height / height_m if ground.is_seen else 1
         ground = replace(ground, plane=Ground(ground.plane.normal, true_ground.height))
 
-    depth_m = _surface_depth(true, shown, camera)
+    depth_m = _surface_depth(true, shown, camera) * _BACKGROUND_BLEED
     depth_m *= (
         scale
         * (depth_m / 15) ** rng.normal(-0.03, 0.03 * spread)
-        * np.exp(rng.laplace(0, 0.06, count) * roughness[:, 0])
+        * np.exp(rng.laplace(0, 0.055, count) * roughness[:, 0])
     )
     ray = camera.rays((box_2d[:, :2] + box_2d[:, 2:]) / 2)
     heading = true_ground.azimuths(true.rotation[:, :, 0]) - true_ground.azimuths(ray)
