@@ -94,6 +94,12 @@ def test_a_car_that_touches_our_bonnet_is_kept_without_it(road, camera, perfect_
     assert found.cut.tolist() == [[False, False, False, True]]
 
 
+def test_a_dark_car_beside_a_low_dashboard_is_not_taken_into_it(road, camera, perfect_maps):
+    paint(road, c.BONNET, (0, 368, 832, 384), 2)
+    paint(road, c.BONNET, (0, 250, 200, 384), 5)
+    np.testing.assert_allclose(detect(perfect_maps(*road, camera), 0.3).box_2d, [[0, 250, 200, 360]], atol=8)
+
+
 def test_a_near_vehicle_mistaken_for_our_bonnet_is_still_a_node(road, camera, perfect_maps):
     paint(road, c.BONNET, (560, 150, 832, 384), 2)
     assert detect(perfect_maps(*road, camera), 0.3).label.tolist() == [c.CAR]

@@ -36,5 +36,7 @@ def find_bonnet(labels: Array) -> Array:
     if height[low].max() > 0.35 * len(low) and is_named[low].mean() < 0.5:
         return np.full(columns, rows)  # too tall for its width: the roof of a car under a high camera
     rim = np.interp(np.arange(columns), low, height[low], left=0, right=0)
+    # It is highest in the middle. What rises further at a side is a dark car parked there.
+    rim = np.minimum(rim, 1.2 * np.percentile(rim[columns * 3 // 10 : columns * 7 // 10], 60) + 1)
     smooth = cv2.medianBlur(np.minimum(rim, 255).astype(np.uint8)[None], 15)[0]
     return rows - smooth.astype(np.int64)

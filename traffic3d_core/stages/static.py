@@ -169,7 +169,10 @@ def fit_floors(maps: Maps, ground: Ground, standing: Array) -> tuple[Primitives,
     piece = np.concatenate([pieces.of_row, support[is_held]])
     by_piece = np.argsort(piece, kind="stable")
     yaw = _principal_yaw(xy, np.maximum(xy[:, 0], 1) ** 3, pieces)  # the area of a cell grows with range cubed
-    fitted = _footprints(np.vstack([xy, feet[is_held]])[by_piece], yaw, _Groups(_changes(piece[by_piece])))
+    # A far cell is metres long. Taking its near and far ends in turn leaves no gap between one piece and the next.
+    half_cell = np.minimum(np.abs(xy[:, :1]) / (ground.height * maps.cells.fy), 0.15)
+    ends = xy * (1 + half_cell * (column[:, None] % 4 - 1))
+    fitted = _footprints(np.vstack([ends, feet[is_held]])[by_piece], yaw, _Groups(_changes(piece[by_piece])))
     fitted = fitted._replace(sides=fitted.sides + 0.3)
 
     low, high = pieces.bounds(np.column_stack([column, row]))
