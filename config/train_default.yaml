@@ -11,7 +11,7 @@ phases:
   segmentation: {steps: 4000, batch: 12, rate: 2.0e-3, final_rate_share: 0.75}
   edges: {steps: 9000, batch: 12, rate: 1.5e-3, final_rate_share: 0.02}
   graph: {steps: 7000, batch: 4, rate: 2.0e-3}
-  joint: {steps: 200, batch: 12, rate: 3.0e-5}
+  joint: {steps: 1200, batch: 12, rate: 5.0e-4}
 
 sources:
   - {name: kitti, layout: kitti, root: kitti/object, share: 27, terms: &kitti "KITTI (Geiger, Lenz, Stiller, Urtasun), CC BY-NC-SA 3.0"}

@@ -25,7 +25,8 @@ from traffic3d_core.runtime import layout
 from traffic3d_core.runtime.manifest import SHIPPED_MODEL, read_manifest
 from traffic3d_core.training import teacher, trainer
 from traffic3d_core.training.crops import make_crop
-from traffic3d_core.training.examples import load_example, teacher_files
+from traffic3d_core.training.examples import headings_file, load_example, teacher_files
+from traffic3d_core.training.heading_teacher import HeadingTeacher
 from traffic3d_core.training.recipe import read_recipe
 
 CPU, QUIET = torch.device("cpu"), Progress(disable=True)
@@ -131,11 +132,27 @@ def test_a_crops_targets_follow_its_zoom_shift_and_mirror(tmp_path, frame, seed)
     assert np.median(crop["labels"][2 * row, 2 * column]) == c.CAR
 
 
-def test_the_dense_teacher_learns_labels_and_depth(monkeypatch, frame, shot):
+@pytest.fixture
+def small_encoder(monkeypatch):
+    """In place of the pretrained one, which would need a download."""
     small = partial(timm.create_model, "vit_tiny_patch16_224", pretrained=False, depth=4, dynamic_img_size=True)
-    monkeypatch.setattr(teacher.timm, "create_model", lambda *_, **__: small())
-    monkeypatch.setattr(teacher, "_PATCHES", 200)
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: small())
     torch.manual_seed(0)
+
+
+def test_the_heading_teacher_gives_back_the_headings_that_it_was_fitted_on(small_encoder, frame, shot, tmp_path):
+    flat = Annotations.from_boxes(shot.objects.label, shot.objects.box_2d)
+    headings = HeadingTeacher("small", CPU, [frame])(shot.rgb, replace(flat, occlusion=shot.objects.occlusion))
+    np.save(headings_file(tmp_path, frame), headings)
+    forward = load_example(replace(frame, objects=flat), 540, tmp_path).objects.rotation[:, :, 0]
+    known = np.isfinite(headings)
+    assert known.sum() >= 3
+    assert not known[shot.objects.label == c.PERSON].any()
+    assert np.median((forward * shot.objects.rotation[:, :, 0]).sum(axis=1)[known]) > 0.95
+
+
+def test_the_dense_teacher_learns_labels_and_depth(small_encoder, monkeypatch, frame, shot):
+    monkeypatch.setattr(teacher, "_PATCHES", 200)
     dense = teacher.DenseTeacher("small", CPU)
     dense.fit([frame], 100, np.random.default_rng(0), lambda: None)
     labels, log_pixel_m = dense(frame)

@@ -61,6 +61,14 @@ def cut_sides(box_2d: Array, camera: Camera, floor_px: Array) -> Array:
     return gaps < 2 + _CUT_MARGIN * np.stack([x1 - x0, y1 - y0] * 2, axis=1)
 
 
+def decode_heading(values: Array) -> tuple[Array, Array]:
+    """From rows of cos a, sin a, cos 2a and sin 2a: the angle, and how clearly its two ends are told apart."""
+    cos, sin, cos2, sin2 = values.T
+    axis = np.arctan2(sin2, cos2) / 2  # the axis is much easier to see than which end is the front
+    along = cos * np.cos(axis) + sin * np.sin(axis)
+    return np.where(along < 0, axis + np.pi, axis), np.abs(along)
+
+
 def _peaks(maps: Maps, min_score: float) -> tuple[Array, Array, Array, Array]:
     """Label, score, box and object channels of each peak, averaged over the cells around it."""
     heat = 1 / (1 + np.exp(-np.maximum(maps.objects[layout.HEAT], -30)))
@@ -119,9 +127,7 @@ def _cells(maps: Maps, pixels: Array) -> tuple[Array, Array]:
 
 
 def _describe(maps: Maps, label: Array, score: Array, box: Array, values: Array) -> Detections:
-    cos, sin, cos2, sin2 = values[:, layout.HEADING].T
-    axis = np.arctan2(sin2, cos2) / 2  # the axis is much easier to see than which end is the front
-    heading = np.where(cos * np.cos(axis) + sin * np.sin(axis) < 0, axis + np.pi, axis)
+    heading, _ = decode_heading(values[:, layout.HEADING])
     size = c.TYPICAL_SIZES_M[label] * np.exp(np.clip(values[:, layout.SIZE], -0.7, 0.7))
 
     pixels = probes(box)

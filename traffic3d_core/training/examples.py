@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -13,6 +13,7 @@ from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import LABEL_SETS, Annotations, Frame, points_in_view
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.geometry.ground import Ground
 
 SHOWS_OBJECT = c.any_of(*(index for index, members in enumerate(LABEL_SETS) if c.IS_OBJECT[members[0]]))
 _SHOWS_GROUND = c.any_of(*(index for index, members in enumerate(LABEL_SETS) if c.IS_GROUND[members[0]]))
@@ -41,6 +42,11 @@ def teacher_files(folder: Path, frame: Frame) -> tuple[Path, Path]:
     return folder / f"{frame.name}.dense.npz", folder / f"{frame.name}.boxes.npy"
 
 
+def headings_file(folder: Path, frame: Frame) -> Path:
+    """Where the headings of the boxes that `load_example` gives are kept."""
+    return folder / f"{frame.name}.headings.npy"
+
+
 def load_example(frame: Frame, nominal_focal_px: float, teacher_folder: Path | None) -> Example:
     """Read a frame, and fill its gaps with what the teachers left in `teacher_folder`."""
     rgb = frame.image()
@@ -61,6 +67,9 @@ def load_example(frame: Frame, nominal_focal_px: float, teacher_folder: Path | N
     objects = _trusted_boxes(np.load(boxes_file), labels, camera) if frame.objects is None else frame.objects
     if not frame.labels:
         _name_vehicles(labels, objects)
+    if (path := headings_file(teacher_folder, frame)).exists():
+        level, middles = Ground.from_mounting(0), camera.rays((objects.box_2d[:, :2] + objects.box_2d[:, 2:]) / 2)
+        objects = replace(objects, rotation=level.rotations(np.load(path) + level.azimuths(middles)))
     is_to_scale = frame.camera is not None or _scale_by_cars(log_pixel_m, labels, objects)
     return Example(rgb, camera, labels, objects, lidar, log_pixel_m, is_to_scale)
 

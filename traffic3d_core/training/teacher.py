@@ -23,7 +23,7 @@ _CELLS = 2  # output cells along a patch
 _COCO = {1: c.PERSON, 2: c.BICYCLE, 3: c.CAR, 4: c.MOTORCYCLE, 6: c.BUS, 7: c.TRAIN, 8: c.TRUCK}
 
 
-def _pixels(rgb: Array, width: int, height: int) -> Tensor:
+def normalised_pixels(rgb: Array, width: int, height: int) -> Tensor:
     """ImageNet-normalised, 1×3×H×W."""
     scaled = cv2.resize(rgb, (width, height), interpolation=cv2.INTER_AREA if width < rgb.shape[1] else cv2.INTER_CUBIC)
     normalised = (scaled / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
@@ -62,7 +62,7 @@ class DenseTeacher:
     def _features(self, rgb: Array) -> Tensor:
         patch, blocks = self._encoder.patch_embed.patch_size[0], len(self._encoder.blocks)
         scale = min((_PATCHES / rgb[..., 0].size) ** 0.5, 1 / patch)
-        pixels = _pixels(rgb, *(patch * round(side * scale) for side in rgb.shape[1::-1])).to(self._device)
+        pixels = normalised_pixels(rgb, *(patch * round(side * scale) for side in rgb.shape[1::-1])).to(self._device)
         layers = self._encoder.forward_intermediates(
             pixels, [blocks * 2 // 3, blocks - 1], norm=True, intermediates_only=True
         )
@@ -140,7 +140,7 @@ class BoxTeacher:
         """Rows of label, score, x0, y0, x1, y1."""
         height, width = rgb.shape[:2]
         scale = min((450_000 / (width * height)) ** 0.5, 1.5)
-        pixels = _pixels(rgb, round(width * scale), round(height * scale)).to(self._device)
+        pixels = normalised_pixels(rgb, round(width * scale), round(height * scale)).to(self._device)
         with torch.autocast(self._device.type, torch.bfloat16):
             out = self._model(pixel_values=pixels.float())
         probabilities = out.logits[0].float().softmax(-1)[:, list(_COCO)].cpu().numpy()

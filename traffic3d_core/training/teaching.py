@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from rich.progress import Progress
 
+from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.files import write_whole
-from traffic3d_core.training.examples import teacher_files
+from traffic3d_core.training.examples import headings_file, teacher_files
+from traffic3d_core.training.heading_teacher import HeadingTeacher
 from traffic3d_core.training.mix import Mix
 from traffic3d_core.training.recipe import Teachers
 from traffic3d_core.training.teacher import BoxTeacher, DenseTeacher
@@ -44,3 +46,23 @@ def teach(mix: Mix, teachers: Teachers, device: torch.device, progress: Progress
         for frame, path in progress.track(unboxed, description="model-labelling boxes"):
             np.save(buffer := io.BytesIO(), detector(frame.image()))
             _keep(path, buffer)
+    _teach_headings(mix, teachers, device, progress)
+
+
+def _has_poses(frame: Frame) -> bool:
+    return frame.objects is not None and frame.camera is not None and bool(np.isfinite(frame.objects.center).all())
+
+
+def _teach_headings(mix: Mix, teachers: Teachers, device: torch.device, progress: Progress) -> None:
+    lessons = [
+        frame for source, frame in mix.pictured if source.layout != "simulation" and _has_poses(frame) and frame.objects
+    ]
+    files = [(source, frame, headings_file(mix.teacher_folder / source.name, frame)) for source, frame in mix.pictured]
+    if lessons and (wanted := [row for row in files if not _has_poses(row[1]) and not row[2].exists()]):
+        teacher = HeadingTeacher(teachers.encoder, device, progress.track(lessons, description="fitting headings"))
+        for source, frame, path in progress.track(wanted, description="model-labelling headings"):
+            example = mix.example(source, frame)
+            assert example.objects is not None  # the detector has given every frame its boxes
+            np.save(buffer := io.BytesIO(), teacher(example.rgb, example.objects))
+            _keep(path, buffer)
+        mix.example.cache_clear()
