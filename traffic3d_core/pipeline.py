@@ -14,6 +14,7 @@ from traffic3d_core.config import PipelineConfig
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.view import View
+from traffic3d_core.runtime.layout import FEATURE_COLUMNS
 from traffic3d_core.runtime.networks import Networks
 from traffic3d_core.scene import Cloud, Scene
 from traffic3d_core.stages.cloud import paper_cloud, sample_cloud
@@ -78,6 +79,8 @@ class Pipeline:
         return Scene(view.source, None, nodes, paper_relations(nodes), cloud, False, pictures)
 
     def _hear(self, graph: Graph, output: str) -> Array:
+        if not len(graph.label):  # older ONNX Runtimes cannot run on nothing
+            return np.zeros((0, FEATURE_COLUMNS), np.float32)
         return self.networks.graph(**vars(graph))[output]
 
 

@@ -11,7 +11,7 @@ from traffic3d_core.models.edge_sage import EdgeAwareSAGEConv
 from traffic3d_core.runtime import layout
 from traffic3d_core.runtime.manifest import Architecture, GraphKind
 
-_CLASS_DIM, _HIDDEN, _OUTPUTS = 16, 128, 64
+_CLASS_DIM, _HIDDEN, _OUTPUTS = 16, 128, layout.FEATURE_COLUMNS
 
 
 class _TwoLayers(nn.Module):

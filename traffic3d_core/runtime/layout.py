@@ -16,6 +16,7 @@ OBJECT_CHANNELS = 20
 GEOMETRY_COLUMNS = 10  # centre, size and quaternion
 CUE_COLUMNS = 28  # see stages/lifting.py
 EDGE_COLUMNS = 5  # distance, adjacency and offset
+FEATURE_COLUMNS = 64  # of its embedding
 
 # Columns of its corrections. A second set of the same columns follows, with the log of each one's deviation.
 SHIFT = slice(0, 3)  # along the ray, to its left, and up, as shares of the range
