@@ -66,7 +66,7 @@ def nodes(context: LaunchContext) -> list[Action]:
         arguments=["-d", str(Path(get_package_share_directory("traffic3d_ros"), "config", "traffic3d.rviz"))],
         parameters=clock,
     )
-    return [pipeline, *others, *([viewer] if rviz else [])]
+    return [*([viewer] if rviz else []), pipeline, *others]  # if RViz is missing, nothing is left running
 
 
 def generate_launch_description() -> LaunchDescription:
