@@ -11,6 +11,8 @@ rosidl_generate_interfaces(${PROJECT_NAME}
   msg/SceneEdge.msg
   msg/SceneGraph.msg
   msg/SceneNode.msg
+  msg/VehicleMesh.msg
+  msg/VehicleMeshes.msg
   DEPENDENCIES geometry_msgs std_msgs
 )
 

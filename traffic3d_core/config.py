@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.runtime.architecture import OperatingPoint
 from traffic3d_core.runtime.manifest import SHIPPED_MODEL
 
 
@@ -30,7 +31,9 @@ def check_settings(settings: Any) -> None:
 class PipelineConfig:
     """How the pipeline runs."""
 
-    operating_point: Literal["balanced"] = setting("balanced", "The trade between speed and accuracy.")
+    operating_point: Literal[OperatingPoint, "auto"] = setting(
+        "balanced", "fast, balanced or accurate; or auto, the most accurate that keeps within latency_budget_ms."
+    )
     model: Path | None = setting(None, "A model folder from `traffic3d train`. Empty means the shipped weights.")
     device: Literal["auto", "cpu", "cuda"] = setting(
         "auto", "auto is CUDA where torch finds it, and ONNX Runtime on the CPU otherwise."
@@ -41,6 +44,8 @@ class PipelineConfig:
     min_score: float = setting(0.45, "Detections that score less are left out.", (0.05, 1.0))
     points: int = setting(10_000, "The most points in a metric cloud.", (2_000, 20_000))
     threads: int = setting(0, "CPU threads for the network. 0 means one a core, up to four.", (0, 256))
+    latency_budget_ms: float = setting(50.0, "How long the pipeline may take for a frame, under auto.", (1, 10_000))
+    meshes: bool = setting(False, "Give each vehicle a mesh, which also takes its cuboid's place in the cloud.")
 
     def __post_init__(self) -> None:
         check_settings(self)

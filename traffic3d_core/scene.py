@@ -14,6 +14,7 @@ from traffic3d_core import classes
 from traffic3d_core.arrays import Array, Table
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
+from traffic3d_core.vehicles import keypoints, sphere
 
 FORMAT_VERSION = 1
 RELATIONS = ("on", "near", "ahead_of", "occludes")
@@ -49,6 +50,33 @@ class Relations(Table):
     relation: Array
     """Indices into RELATIONS."""
     distance: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Meshes(Table):
+    """The surfaces of a scene's vehicles, as columns."""
+
+    node: Array
+    """Each one's row among the primitives."""
+    shape: Array
+    """N×V×3, in its node's own axes and as shares of its size, so that it moves with the node."""
+    keypoints: Array
+    """N×66×3: x and y in the input's pixels, and a confidence."""
+
+    @classmethod
+    def none(cls, vertices: int) -> Meshes:
+        """No rows."""
+        return cls(np.zeros(0, np.int64), np.zeros((0, vertices, 3), np.float32), np.zeros((0, keypoints.COUNT, 3)))
+
+    @property
+    def faces(self) -> Array:
+        """The triangles that they share, anticlockwise seen from outside."""
+        return sphere.faces(self.shape.shape[1])
+
+    def vertices(self, primitives: Primitives) -> Array:
+        """N×V×3, in the optical frame."""
+        p = primitives[self.node]
+        return self.shape @ (p.rotation * p.size[:, None]).transpose(0, 2, 1) + p.center[:, None]
 
 
 class Node(NamedTuple):
@@ -128,6 +156,15 @@ class Scene:
     is_metric: bool
     """False under the paper's geometry."""
     pictures: Pictures = field(repr=False)
+    operating_point: str = "balanced"
+    """The one that gave it."""
+    meshes: Meshes | None = None
+    """None unless they were asked for."""
+
+    @cached_property
+    def mesh_vertices(self) -> Array:
+        """N×V×3 in the optical frame, for the rows of `meshes`."""
+        return self.meshes.vertices(self.primitives) if self.meshes else np.zeros((0, 0, 3))
 
     @cached_property
     def labels(self) -> Array:
@@ -161,7 +198,12 @@ class Scene:
 
     def to_dict(self) -> dict[str, Any]:
         """The scene graph, ready for `json.dump`."""
-        return graph_dict(self.nodes, self.edges, self.ground, self.is_metric)
+        graph = graph_dict(self.nodes, self.edges, self.ground, self.is_metric)
+        if self.meshes:
+            faces = self.meshes.faces.tolist()
+            for row, vertices in zip(self.meshes.node, self.mesh_vertices.round(4).tolist(), strict=True):
+                graph["nodes"][row]["mesh"] = {"vertices": vertices, "faces": faces}
+        return graph
 
 
 def graph_dict(nodes: list[Node], edges: list[Edge], ground: Ground | None, is_metric: bool) -> dict[str, Any]:

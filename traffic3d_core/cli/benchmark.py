@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.inputs import find_files, read_frames
 from traffic3d_core.pipeline import Pipeline
+from traffic3d_core.classes import IS_VEHICLE
+from traffic3d_core.runtime.manifest import read_manifest
 from traffic3d_core.runtime.networks import default_threads
 
 _MAX_FRAMES = 50
@@ -38,6 +41,11 @@ def _frames(inputs: tuple[Path, ...], calib: Path | None, fov: float | None) -> 
     return list(islice(frames, _MAX_FRAMES))
 
 
+def _job(pipeline: Pipeline, frames: list[tuple[Array, Camera]]) -> Callable[[], object]:
+    upcoming = cycle(frames)
+    return lambda: pipeline(*next(upcoming)).to_dict()
+
+
 def benchmark(
     settings: Settings,
     inputs: tyro.conf.Positional[tuple[Path, ...]] = (),
@@ -45,7 +53,7 @@ def benchmark(
     fov: float | None = None,
     seconds: float = 4.0,
 ) -> None:
-    """Time the whole pipeline (array in; graph and cloud out) beside the paper's UNet alone.
+    """Time the whole pipeline (array in; graph and cloud out) at each operating point, beside the paper's UNet alone.
 
     Args:
         inputs: Images or video, of which the first 50 frames are used. By default, simulated 1242x375 streets.
@@ -55,10 +63,12 @@ def benchmark(
     """
     if not seconds > 0:
         raise Traffic3DError(f"--seconds must be above 0, not {seconds}")
-    frames, pipeline = _frames(inputs, calib, fov), Pipeline(settings)
-    upcoming, camera = cycle(frames), frames[0][1]
-    whole, unet = f"whole pipeline, {camera.width}x{camera.height}", "the paper's UNet alone, {}x{}".format(*UNET_SIZE)
-    jobs: dict[str, Callable[[], object]] = {whole: lambda: pipeline(*next(upcoming)).to_dict()}
+    frames, points = _frames(inputs, calib, fov), read_manifest(settings.model_folder).architecture.points
+    pipelines = {name: Pipeline(replace(settings, operating_point=point.name)) for name, point in points.items()}
+    if points["balanced"].vertices and not settings.meshes and pipelines["balanced"].is_metric:
+        pipelines["balanced, with meshes"] = Pipeline(replace(settings, operating_point="balanced", meshes=True))
+    camera, unet = frames[0][1], "the paper's UNet alone, {}x{}".format(*UNET_SIZE)
+    jobs = {name: _job(pipeline, frames) for name, pipeline in pipelines.items()}
     try:
         with needs_extra("gpu"):
             jobs[unet] = paper_unet(settings.threads or default_threads())
@@ -66,9 +76,13 @@ def benchmark(
         errors.print(f"traffic3d: the UNet is left out, because {error}")
     times = time_in_turns(jobs, seconds)
 
-    table = Table("", "median ms", "99th percentile", "runs", box=None)
+    table = Table("", "median ms", "99th percentile", "runs", "against the UNet", box=None)
     for name, ms in times.items():
-        table.add_row(name, f"{np.median(ms):.1f}", f"{np.percentile(ms, 99):.1f}", str(len(ms)))
-    console.print(f"{pipeline.networks.backend}; {len(frames)} {'given' if inputs else 'simulated'} frames", table)
-    if unet in times:
-        console.print(f"the pipeline is {np.median(times[unet]) / np.median(times[whole]):.1f}x faster than the UNet")
+        ratio = f"{np.median(times[unet]) / np.median(ms):.1f}x faster" if unet in times and name != unet else ""
+        table.add_row(name, f"{np.median(ms):.1f}", f"{np.percentile(ms, 99):.1f}", str(len(ms)), ratio)
+    vehicles = np.mean([IS_VEHICLE[pipelines["balanced"](*frame).primitives.label].sum() for frame in frames])
+    console.print(
+        f"the whole pipeline, with {pipelines['balanced'].networks.backend}; {len(frames)} {'given' if inputs else 'simulated'} "
+        f"frames of {camera.width}x{camera.height}, with {vehicles:.1f} vehicles on average",
+        table,
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,12 +14,13 @@ from traffic3d_core.cli.jobs import run_jobs
 from traffic3d_core.cli.settings import Flat, Settings
 from traffic3d_core.datasets import Layout, load_frames
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.evaluation.accuracy import NOMINAL_FOV_DEG, pooled, score_frames
+from traffic3d_core.evaluation.accuracy import NOMINAL_FOV_DEG, Scores, pooled, score_frames
 from traffic3d_core.evaluation.bags import BagScorer, read_scores
 from traffic3d_core.evaluation.metrics import Metrics, read_metrics, summarise
 from traffic3d_core.evaluation.objects import GROUPS
 from traffic3d_core.evaluation.pixels import CITYSCAPES, SCHEMES
 from traffic3d_core.evaluation.report import write_report
+from traffic3d_core.evaluation.vehicles import fitted_parts
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.inputs import find_bags
 from traffic3d_core.offline.fleet import Cluster
@@ -37,6 +39,7 @@ def evaluate(
     split: str | None = None,
     compare: Path | None = None,
     overwrite: bool = False,
+    labelled_keypoints: bool = False,
 ) -> None:
     """Score the pipeline against whatever ground truth there is, and write metrics.json and report.html.
 
@@ -47,8 +50,10 @@ def evaluate(
         split: By default test for camvid, and val for the others.
         compare: An earlier run's folder, to show alongside.
         overwrite: Replace a bag's earlier result.
+        labelled_keypoints: In place of the pipeline, fit our templates to the data set's own keypoints.
     """
     other, failed = read_metrics(compare) if compare else None, False
+    settings = replace(settings, meshes=True) if dataset == "apollocar3d" and not labelled_keypoints else settings
     if dataset == "bag":
         if not (jobs := make_jobs(find_bags([root])[0], out, camera, settings, overwrite)):
             raise Traffic3DError(f"{root} is not a bag, and holds none")
@@ -62,7 +67,10 @@ def evaluate(
         frames, source = load_frames(dataset, root, split), f"{root.resolve().name} ({dataset}, {split})"
         with progress_bars() as progress:
             shown, scheme = progress.track(frames, description="frames"), SCHEMES.get(dataset, CITYSCAPES)
-            scores = score_frames(Pipeline(settings), shown, scheme, camera.fov or NOMINAL_FOV_DEG)
+            if labelled_keypoints:
+                source, scores = f"the labelled keypoints of {source}", Scores([], fitted_parts(shown))
+            else:
+                scores = score_frames(Pipeline(settings), shown, scheme, camera.fov or NOMINAL_FOV_DEG)
     metrics = summarise(source, scores, settings)
     write_report(out, metrics, scores.worst, other)
     console.print(_headlines(metrics), f"the rest is in {out / 'report.html'}")

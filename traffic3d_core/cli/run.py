@@ -18,6 +18,7 @@ from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.inputs import find_bags, find_files, is_image, read_frames
+from traffic3d_core.io.mesh_files import MeshFormat, encode_meshes
 from traffic3d_core.io.pictures import draw_overlay
 from traffic3d_core.io.results import write_results
 from traffic3d_core.offline.bag_to_bag import bag_to_bag
@@ -35,6 +36,7 @@ def run(
     features: bool = False,
     picture: bool = True,
     overwrite: bool = False,
+    mesh_format: MeshFormat = "glb",
 ) -> None:
     """Write a scene graph (JSON), a cloud (PLY) and a picture for each frame; and for each bag, a bag.
 
@@ -44,12 +46,13 @@ def run(
         features: Add the graph network's 64 features to each point of a PLY.
         picture: Draw the overlay beside a bird's-eye view.
         overwrite: Replace a bag's earlier result.
+        mesh_format: Of each frame's file of vehicles, with --meshes.
     """
     if not inputs:
         raise Traffic3DError("give at least one image, video, bag or folder")
     bags, others = find_bags(inputs)
     files = find_files(others)
-    failed = _run_files(files, out, camera, settings, features, picture) if files else 0
+    failed = _run_files(files, out, camera, settings, features, picture, mesh_format) if files else 0
     if bags:
         jobs = make_jobs(bags, out, camera, settings, overwrite)
         failed += len(jobs) - len(run_jobs(bag_to_bag, jobs, cluster))
@@ -58,7 +61,7 @@ def run(
 
 
 def _run_files(
-    files: list[Path], out: Path, options: CameraOptions, config: PipelineConfig, features: bool, picture: bool
+    files: list[Path], out: Path, options: CameraOptions, config: PipelineConfig, features: bool, picture: bool, mesh_format: MeshFormat
 ) -> int:
     """Returns how many could not be processed. One bad file does not cost the others their results."""
     folder = options.calib if options.calib and options.calib.is_dir() else None
@@ -77,7 +80,9 @@ def _run_files(
     def process(frame: tuple[str, Array, Camera]) -> None:
         stem, rgb, camera = frame
         scene = pipeline(rgb, camera)
-        write_results(out, stem, scene.to_dict(), scene.cloud, draw_overlay(rgb, scene) if picture else None, features)
+        overlay = draw_overlay(rgb, scene) if picture else None
+        meshes = (mesh_format, encode_meshes(scene, mesh_format)) if scene.meshes else None
+        write_results(out, stem, scene.to_dict(), scene.cloud, overlay, features, meshes)
 
     with progress_bars() as progress:
         total = len(files) if all(map(is_image, files)) else None

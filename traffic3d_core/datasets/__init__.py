@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
+from traffic3d_core.datasets.apollocar3d import apollocar3d
 from traffic3d_core.datasets.bdd100k import bdd100k, bdd100k_masks
 from traffic3d_core.datasets.camvid import camvid
 from traffic3d_core.datasets.carla import carla, old_carla
@@ -28,6 +29,7 @@ Layout = Literal[
     "bdd100k-masks",
     "carla",
     "carla-old",
+    "apollocar3d",
     "folder",
     "images",
 ]
@@ -43,6 +45,7 @@ _READERS: dict[Layout, Callable[[Path, str], Iterator[Frame]]] = {
     "bdd100k-masks": bdd100k_masks,
     "carla": carla,
     "carla-old": old_carla,
+    "apollocar3d": apollocar3d,
     "folder": folder,
     "images": images,
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from traffic3d_core.arrays import Array, Table
 from traffic3d_core.geometry import boxes as geometry
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
+from traffic3d_core.vehicles import keypoints
 
+_NOT_GIVEN: Any = None
 _MAX_DEPTH_M, _MAX_POINTS = 90.0, 25_000
 LABEL_SETS: tuple[tuple[int, ...], ...] = (
     *((label,) for label in range(c.BONNET + 1)),
@@ -41,6 +44,21 @@ class Annotations(Table):
     """KITTI's levels, 0 to 3."""
     track: Array
     """The same number for the same object throughout a sequence."""
+    body: Array = _NOT_GIVEN
+    """A vehicle's true `Body`, or None."""
+    keypoints: Array = _NOT_GIVEN
+    """A vehicle's labelled keypoints, 66 rows of x, y and whether it is visible; or NaN."""
+
+    def __post_init__(self) -> None:
+        if self.body is _NOT_GIVEN:
+            object.__setattr__(self, "body", np.full(len(self), None))
+        if self.keypoints is _NOT_GIVEN:
+            object.__setattr__(self, "keypoints", np.broadcast_to(np.nan, (len(self), keypoints.COUNT, 3)))
+
+    @property
+    def has_body(self) -> Array:
+        """For each row."""
+        return np.array([body is not None for body in self.body], bool)
 
     @classmethod
     def from_boxes(cls, labels: Sequence[int] | Array, boxes: Sequence[Sequence[float]] | Array) -> Annotations:

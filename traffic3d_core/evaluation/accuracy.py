@@ -16,6 +16,7 @@ from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.evaluation import objects, pixels
 from traffic3d_core.evaluation.clouds import cloud_distances
 from traffic3d_core.evaluation.statistics import Part, average_precision, mean_iou, median, ratio
+from traffic3d_core.evaluation.vehicles import vehicle_parts
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.io.images import encode_image
 from traffic3d_core.io.pictures import beside_birds_eye, draw_overlay
@@ -54,10 +55,11 @@ def _placing_parts(name: str, m: objects.Matching) -> dict[str, Part]:
         "median_centre_error_m": median(errors_m),
         "median_error_share_of_range": median(errors_m / ranges_m),
         "median_heading_error_deg": median(m.heading_errors_deg),
+        "inside_90_percent_ellipse": ratio(m.is_in_ellipse.sum(), len(errors_m)),
         "aligned_iou_3d": ratio(objects.aligned_ious(m.ours, m.theirs).sum(), len(errors_m)),
         "centroid_error_m": ratio(m.centroid_distances_m.sum(), len(m.centroid_distances_m)),
     }
-    for least_iou in (0.7, 0.5) if name == "car" else (0.5, 0.25):
+    for least_iou in (0.7, 0.5) if name.endswith("car") else (0.5, 0.25):
         parts[f"ap3d_at_{least_iou}"] = average_precision(*m.ranked(least_iou), m.wanted)
     true_ranges_m = objects.ground_distances(m.truth.center)
     for band, (near, far) in RANGE_BANDS_M.items():
@@ -138,13 +140,15 @@ def score_frames(
             results = [] if frame.objects is None else [_object_parts(scene, frame.objects)]
             results += [_point_parts(scene, frame.points())] if frame.points else []
             results += [_label_parts(scene, frame.labels(), scheme)] if frame.labels else []
+            if scene.meshes is not None and frame.objects is not None:
+                results.append((vehicle_parts(scene, frame.objects, frame.points() if frame.points else np.zeros((0, 3))), 0, ""))
         except Traffic3DError as error:
             raise Traffic3DError(f"frame {frame.name}: {error}") from error
         scores.frames.append({name: part for parts, _, _ in results for name, part in parts.items()})
         badness = float(sum(result[1] for result in results))
         if len(scores.worst) < WORST_FRAMES or badness > scores.worst[-1].badness:
             jpeg = encode_image(beside_birds_eye(draw_overlay(rgb, scene), scene.to_dict(), scene.cloud), ".jpg")
-            picture = Picture(badness, frame.name, "; ".join(result[2] for result in results), jpeg)
+            picture = Picture(badness, frame.name, "; ".join(result[2] for result in results if result[2]), jpeg)
             scores.worst = heapq.nlargest(WORST_FRAMES, [*scores.worst, picture])
     return scores
 

@@ -60,7 +60,7 @@ def summarise(source: str, scores: Scores, config: PipelineConfig) -> Metrics:
     # A precision with no recall is of a class that the data set does not label.
     found = {name: figure for name, figure in found.items() if name.replace("_precision", "_recall") in found}
     settings = asdict(config) | {"model": config.model and str(config.model)}
-    fps = 1 / float(np.median(scores.seconds))
+    fps = 1 / float(np.median(scores.seconds)) if scores.seconds else 0.0
     return Metrics(
         source,
         settings,

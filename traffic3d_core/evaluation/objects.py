@@ -16,7 +16,8 @@ from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.scene import RELATIONS, Primitives, Relations
 from traffic3d_core.stages.relations import relate
 
-_MIN_HEIGHT_PX, _MAX_TRUNCATION, _MAX_OCCLUSION, _MIN_IOU = 25, 0.3, 1, 0.5
+_ELLIPSE_90 = 4.605  # the chi-squared distribution's, in two dimensions
+_MAX_TRUNCATION, _MAX_OCCLUSION, _MIN_IOU = 0.3, 1, 0.5
 _NEAR_M, _NEAR_TRUNCATION = 12.0, 0.8
 _LEVEL = Ground.from_mounting(0)
 
@@ -75,10 +76,12 @@ class Group:
     """A node on one of these is neither right nor wrong."""
     stand_ins: tuple[int, ...] = ()
     """A node with one of these labels may match, but is never wrong."""
+    min_height_px: float = 25
 
 
 GROUPS = {
     "car": Group((c.CAR,), excused=(c.TRUCK,)),
+    "large_car": Group((c.CAR,), excused=(c.TRUCK,), min_height_px=40),
     "people": Group((c.PERSON, c.RIDER), stand_ins=(c.BICYCLE,)),
     "person": Group((c.PERSON,), excused=(c.RIDER,)),
     "rider": Group((c.RIDER,), excused=(c.PERSON,), stand_ins=(c.BICYCLE,)),
@@ -96,10 +99,10 @@ class Matching:
     def __init__(self, nodes: Primitives, truth: Annotations, group: Group) -> None:
         node_rows = np.flatnonzero(np.isin(nodes.label, group.labels + group.stand_ins))
         self.nodes, self.truth = nodes[node_rows], truth[np.isin(truth.label, group.labels + group.excused)]
-        self.counts = np.isin(self.truth.label, group.labels) & (_heights(self.truth.box_2d) >= _MIN_HEIGHT_PX)
+        self.counts = np.isin(self.truth.label, group.labels) & (_heights(self.truth.box_2d) >= group.min_height_px)
         self.counts &= (self.truth.truncation <= _MAX_TRUNCATION) & (self.truth.occlusion <= _MAX_OCCLUSION)
         unlabelled = boxes.covered(self.nodes.box_2d, truth.box_2d[truth.label == c.UNLABELLED]).max(axis=1, initial=0)
-        self._is_judged = (_heights(self.nodes.box_2d) >= _MIN_HEIGHT_PX) & (unlabelled <= 0.5)
+        self._is_judged = (_heights(self.nodes.box_2d) >= group.min_height_px) & (unlabelled <= 0.5)
         self._is_judged &= np.isin(self.nodes.label, group.labels)
 
         node, true = _pair(boxes.ious(self.nodes.box_2d, self.truth.box_2d), _MIN_IOU)
@@ -114,6 +117,12 @@ class Matching:
     def centre_errors_m(self) -> Array:
         """Of the matches, on the ground plane."""
         return ground_distances(self.ours.center - self.theirs.center)
+
+    @property
+    def is_in_ellipse(self) -> Array:
+        """For each match, whether the true centre lies in our 90% ellipse on the ground plane."""
+        offset = (self.theirs.center - self.ours.center)[:, ::2, None]
+        return (offset * (np.linalg.pinv(self.ours.covariance[:, ::2, ::2]) @ offset)).sum(axis=(1, 2)) < _ELLIPSE_90
 
     @property
     def heading_errors_deg(self) -> Array:

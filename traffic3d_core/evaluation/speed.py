@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from traffic3d_core.arrays import Array
-from traffic3d_core.runtime.manifest import Architecture
+from traffic3d_core.runtime.architecture import Architecture
 from traffic3d_core.runtime.networks import OnnxNetwork
 
 UNET_SIZE = (256, 832)
@@ -16,10 +16,10 @@ UNET_SIZE = (256, 832)
 
 def paper_unet(threads: int) -> Callable[[], object]:
     """One pass of the paper's UNet alone, on ONNX Runtime. Untrained weights time the same. Needs torch."""
+    from traffic3d_core.models.export import export_image_network
     from traffic3d_core.models.image_network import ImageNetwork
-    from traffic3d_core.models.model import export_image_network
 
-    network = OnnxNetwork(export_image_network(ImageNetwork(Architecture("paper", width=32))), threads)
+    network = OnnxNetwork(export_image_network(ImageNetwork(Architecture("paper", width=32)), "balanced"), threads)
     channels = np.random.default_rng(0).random((1, 5, *UNET_SIZE), np.float32)
     return lambda: network(channels=channels)
 

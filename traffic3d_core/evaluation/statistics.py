@@ -14,7 +14,7 @@ from traffic3d_core.evaluation.pixels import class_ious
 
 _RESAMPLES = 200
 _RECALL_LEVELS = np.arange(1, 41) / 40
-Statistic = Literal["ratio", "median", "miou", "ap"]
+Statistic = Literal["ratio", "median", "miou", "ap", "coco"]
 
 
 class Part(Struct, array_like=True):
@@ -44,6 +44,12 @@ def average_precision(scores: Array, is_right: Array, wanted: int) -> Part:
     return Part("ap", [*np.column_stack([scores, is_right, 0 * scores]).tolist(), [-1.0, 0.0, float(wanted)]])
 
 
+def coco_precision(scores: Array, is_right: Array, wanted: int) -> Part:
+    """Likewise over 101 levels from 0, and averaged over the criteria that are the columns of `is_right`."""
+    last = [-1.0, *[0.0] * is_right.shape[1], float(wanted)]
+    return Part("coco", [*np.column_stack([scores, is_right, 0 * scores]).tolist(), last])
+
+
 def confusion_of(rows: Array, weight: Array | float = 1, classes: int = 0) -> Array:
     """The matrix that `mean_iou` took apart."""
     true, given = rows[:, :2].T.astype(np.int64)
@@ -64,13 +70,18 @@ def _mean_iou(rows: Array, weight: Array) -> float:
     return float(np.nanmean(class_ious(confusion_of(rows, weight)))) if weight.any() else np.nan
 
 
-def _average_precision(rows: Array, weight: Array) -> float:
+def _average_precision(rows: Array, weight: Array, levels: Array = _RECALL_LEVELS) -> float:
     if not (wanted := weight @ rows[:, 2]):
         return np.nan
     ranked = np.repeat(rows, weight * (rows[:, 0] >= 0), axis=0)
     right = np.cumsum(ranked[np.argsort(-ranked[:, 0], kind="stable"), 1])
     best = np.maximum.accumulate(np.append(right / np.arange(1, len(right) + 1), 0)[::-1])[::-1]
-    return float(best[np.searchsorted(right / wanted, _RECALL_LEVELS - 1e-9)].mean())
+    return float(best[np.searchsorted(right / wanted, levels - 1e-9)].mean())
+
+
+def _coco_precision(rows: Array, weight: Array) -> float:
+    each = [_average_precision(rows[:, [0, column, -1]], weight, np.linspace(0, 1, 101)) for column in range(1, rows.shape[1] - 1)]
+    return float(np.mean(each))
 
 
 _STATISTICS: dict[Statistic, Callable[[Array, Array], float]] = {
@@ -78,6 +89,7 @@ _STATISTICS: dict[Statistic, Callable[[Array, Array], float]] = {
     "median": _median,
     "miou": _mean_iou,
     "ap": _average_precision,
+    "coco": _coco_precision,
 }
 
 

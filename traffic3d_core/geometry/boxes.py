@@ -42,6 +42,20 @@ def clip(boxes: Array, camera: Camera) -> Array:
     return np.clip(boxes, 0, (camera.width - 1, camera.height - 1) * 2)
 
 
+def side_middles(boxes: Array) -> Array:
+    """N×4×2. A rounded thing touches its 2D box there, so these carry the box into another image."""
+    x0, y0, x1, y1 = boxes.T
+    x, y = (x0 + x1) / 2, (y0 + y1) / 2
+    return np.stack([x0, y, x, y0, x1, y, x, y1], axis=1).reshape(-1, 4, 2)
+
+
+def entry_depths(rays: Array, center: Array, size: Array, rotation: Array) -> Array:
+    """The z at which N×K rays enter N boxes. For one that misses, it is a depth on the near side all the same."""
+    ways = rays @ rotation + 1e-9
+    entry = ((center[:, None] @ rotation - np.sign(ways) * size[:, None] / 2) / ways).max(axis=2)
+    return np.clip(entry, 0.5, np.maximum(center[:, 2:] + size[:, :1] / 2, 0.5))
+
+
 def corners(center: Array, size: Array, rotation: Array) -> Array:
     """The N×8×3 corners of N boxes. The columns of `rotation` are a box's own axes."""
     return center[:, None] + (_UNIT_CORNERS * size[:, None]) @ rotation.transpose(0, 2, 1)

@@ -78,6 +78,17 @@ class Patches(Table):
         return a[0] * unit[0] + a[1] * unit[1] + a[2] * unit[2] + a[3], np.repeat(self.owner, counts)
 
 
+def sample_mesh(vertices: Array, faces: Array, count: int, up: Array) -> Array:
+    """3×`count` points spread by area over a mesh, but for what faces straight down."""
+    a, b, c = (vertices.T.take(corner, axis=1) for corner in faces.T)
+    normals = np.cross(b - a, c - a, axis=0)
+    areas = np.linalg.norm(normals, axis=0)
+    face = np.repeat(np.arange(len(faces)), share_out(count, areas * (up @ normals > -0.9 * areas)))
+    u, v = _templates()[:2, np.arange(count) % _TEMPLATE_POINTS] + 0.5
+    root = np.sqrt(u)
+    return a[:, face] * (1 - root) + b[:, face] * (root * (1 - v)) + c[:, face] * (root * v)
+
+
 def share_out(total: float, weights: Array) -> Array:
     """Whole numbers in proportion to `weights` that add up to `total`."""
     return np.diff(np.rint(np.cumsum(weights) * (total / max(weights.sum(), 1e-12))), prepend=0).astype(np.int64)

@@ -11,11 +11,11 @@ import numpy as np
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.geometry.boxes import clip
+from traffic3d_core.geometry.boxes import clip, side_middles
 from traffic3d_core.geometry.camera import Camera
 
 STRIDE = 32  # the network halves its input five times
-_PIXEL_RANGE = (170_000, 360_000)  # a long lens keeps its detail, and a wide one its speed
+_AREA_RANGE = (0.583, 1.2345)  # pixels over focal length squared: a long lens keeps its detail, and a wide one its speed
 _MAX_ENLARGEMENT = 1.5
 _MAX_SLOPES = (1.75, 1.2)  # a fisheye is cut to 120 by 100 degrees, beyond which a pinhole image is all smear
 
@@ -50,7 +50,7 @@ class View:
         self.source = source
         pinhole = _undistorted(source)
         across, down = pinhole.width / pinhole.fx, pinhole.height / pinhole.fy
-        shortest, longest = (math.sqrt(pixels / (across * down)) for pixels in _PIXEL_RANGE)
+        shortest, longest = (focal_px * math.sqrt(area / (across * down)) for area in _AREA_RANGE)
         focal_px = min(max(focal_px, shortest), longest, _MAX_ENLARGEMENT * source.fy)
         self.camera = pinhole.resized(*(STRIDE * max(2, round(side * focal_px / STRIDE)) for side in (across, down)))
         self._halvings = max(0, int(math.log2(min(source.fx / self.camera.fx, source.fy / self.camera.fy) * 1.1)))
@@ -97,8 +97,5 @@ class View:
 
     def boxes_to_source(self, boxes: Array) -> Array:
         """2D boxes in the source's pixels, clipped."""
-        x0, y0, x1, y1 = boxes.T
-        x, y = (x0 + x1) / 2, (y0 + y1) / 2
-        side_middles = np.stack([x0, y, x, y0, x1, y, x, y1], axis=1).reshape(-1, 4, 2)
-        pixels = self.source.project(self.camera.rays(side_middles))
+        pixels = self.source.project(self.camera.rays(side_middles(boxes)))
         return clip(np.concatenate([pixels.min(axis=1), pixels.max(axis=1)], axis=1), self.source)

@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry import boxes
+from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.geometry.view import halve
 from traffic3d_core.scene import Cloud, Scene
@@ -18,6 +19,7 @@ from traffic3d_core.scene import Cloud, Scene
 _MAX_WIDTH = 1280
 _FRONT = (boxes.BOX_EDGES >= 4).all(axis=1)
 _VEHICLE, _PERSON, _NOSE, _GRID = (70, 220, 255), (255, 110, 110), (255, 225, 60), (70, 70, 76)
+_SHADES, _TO_SUN = 12, np.array([0.36, -0.8, -0.48])
 _AHEAD_M, _BEHIND_M, _MIN_SIDE_PX = 55.0, 3.0, 480
 
 
@@ -37,6 +39,28 @@ def _text(picture: Array, text: str, x: float, y: float, colour: tuple[int, int,
         )
 
 
+def _project(camera: Camera, xyz: Array) -> Array:
+    if camera.distortion:  # a lens model means nothing outside its picture
+        limits = 1.2 * np.abs(camera.rays(np.array([[0, camera.cy], [camera.cx, 0]]))[:, :2]).max(axis=0) * xyz[..., 2:]
+        xyz = np.concatenate([np.clip(xyz[..., :2], -limits, limits), xyz[..., 2:]], axis=-1)
+    return camera.project(xyz)
+
+
+def _draw_meshes(picture: Array, camera: Camera, all_vertices: Array, faces: Array) -> None:
+    """Farthest first, each as its triangles that face the camera, in a few shades."""
+    painted = picture.copy()
+    for vertices in sorted(all_vertices, key=lambda vertices: -vertices[:, 2].mean()):
+        a, b, other = corners = vertices[faces.T]
+        normals = np.cross(b - a, other - a)
+        is_shown = ((normals * a).sum(axis=1) < 0) & (corners[..., 2] > 0.3).all(axis=0)
+        shade = np.rint(_SHADES / 2 * (1 + normals @ _TO_SUN / (np.linalg.norm(normals, axis=1) + 1e-12)))
+        pixels = np.clip(16 * _project(camera, np.maximum(vertices, (-np.inf, -np.inf, 0.3))), -1e6, 1e6).astype(np.int32)
+        for level in np.unique(shade[is_shown]):
+            colour = (np.array(_VEHICLE) * level / _SHADES).tolist()
+            cv2.fillPoly(painted, pixels[faces[is_shown & (shade == level)]], colour, shift=4)
+    cv2.addWeighted(painted, 0.7, picture, 0.3, 0, picture)
+
+
 def draw_overlay(rgb: Array, scene: Scene) -> Array:
     """The image, halved to 1280 px wide or less, with its labels and each road user's box. Fronts are yellow."""
     while rgb.shape[1] > _MAX_WIDTH:
@@ -47,11 +71,10 @@ def draw_overlay(rgb: Array, scene: Scene) -> Array:
     users = scene.primitives[c.IS_OBJECT[scene.primitives.label]]
     if not scene.is_metric or not len(users):
         return picture
+    if scene.meshes:
+        _draw_meshes(picture, camera, scene.mesh_vertices, scene.meshes.faces)
     ends, remains = boxes.visible_edges(boxes.corners(users.center, users.size, users.rotation))
-    if camera.distortion:  # a lens model means nothing outside its picture
-        limits = np.abs(camera.rays(np.array([[0, camera.cy], [camera.cx, 0]]))[:, :2]).max(axis=0)
-        ends[..., :2] = np.clip(ends[..., :2], -1.2 * limits * ends[..., 2:], 1.2 * limits * ends[..., 2:])
-    for index, pixels in enumerate(camera.project(ends)):
+    for index, pixels in enumerate(_project(camera, ends)):
         _lines(picture, pixels[remains[index] & ~_FRONT], _line_colour(users.label[index]))
         _lines(picture, pixels[remains[index] & _FRONT], _NOSE)
     for label, center, box in zip(

@@ -9,7 +9,7 @@ from torch_geometric.nn import GATv2Conv
 from traffic3d_core.classes import NAMES
 from traffic3d_core.models.edge_sage import EdgeAwareSAGEConv
 from traffic3d_core.runtime import layout
-from traffic3d_core.runtime.manifest import Architecture, GraphKind
+from traffic3d_core.runtime.architecture import Architecture, GraphKind
 
 _CLASS_DIM, _HIDDEN, _OUTPUTS = 16, 128, layout.FEATURE_COLUMNS
 
@@ -47,12 +47,27 @@ class _Hybrid(nn.Module):
         return gate * sage + (1 - gate) * gat
 
 
+class _Alone(nn.Module):
+    """A baseline with as many layers, in which no node hears another."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(inputs, _HIDDEN), nn.LayerNorm(_HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, _OUTPUTS))
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor) -> Tensor:
+        return self.layers(x)
+
+
 class RelationalNetwork(nn.Module):
-    """One of the three networks and the paper's output projection: N×`inputs` gives N×64."""
+    """One of those networks and the paper's output projection: N×`inputs` gives N×64."""
 
     def __init__(self, kind: GraphKind, inputs: int, dropout: float) -> None:
         super().__init__()
-        self.layers = _Hybrid(inputs, dropout) if kind == "hybrid" else _TwoLayers(kind, inputs, dropout)
+        self.layers: nn.Module
+        if kind in ("sage", "gatv2"):
+            self.layers = _TwoLayers(kind, inputs, dropout)
+        else:
+            self.layers = _Hybrid(inputs, dropout) if kind == "hybrid" else _Alone(inputs)
         self.projection = nn.Sequential(nn.Linear(_OUTPUTS, _OUTPUTS), nn.LayerNorm(_OUTPUTS), nn.ReLU())
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor) -> Tensor:

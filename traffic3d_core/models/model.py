@@ -1,100 +1,73 @@
-"""Both networks together, and the model folder that holds them."""
+"""All the networks together, and the model folder that holds them."""
 
 from __future__ import annotations
 
-import logging
-import warnings
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import onnx
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.geometry.view import STRIDE
+from traffic3d_core.models.export import export_graph_network, export_image_network, export_vehicle_head
 from traffic3d_core.models.graph_network import GraphNetwork
 from traffic3d_core.models.image_network import ImageNetwork
-from traffic3d_core.runtime import layout
-from traffic3d_core.runtime.manifest import (
-    GRAPH_ONNX,
-    IMAGE_ONNX,
-    WEIGHTS,
-    Architecture,
-    Manifest,
-    read_manifest,
-    write_manifest,
-)
+from traffic3d_core.models.vehicle_head import VehicleHead
+from traffic3d_core.runtime.architecture import Architecture
+from traffic3d_core.runtime.manifest import GRAPH_ONNX, WEIGHTS, Manifest, read_manifest, write_manifest
+
+_FORMAT_1_HEADS = re.compile(r"^image\.body\.(?=label_head|label_detail|classifier|object_head|depth_head)")
 
 
 class Model(nn.Module):
-    """The image network and the graph network."""
+    """The image network, the graph network, and each exit's vehicle head."""
 
     def __init__(self, architecture: Architecture, pretrained: bool = False) -> None:
         super().__init__()
         self.architecture = architecture
         self.image = ImageNetwork(architecture, pretrained)
         self.graph = GraphNetwork(architecture)
+        self.vehicles = nn.ModuleDict(
+            {name: VehicleHead(architecture.width, point) for name, point in architecture.points.items() if point.vertices}
+        )
+
+    def load(self, weights: Mapping[str, Tensor]) -> None:
+        """All its weights. Format 1 had one exit, whose heads lay directly in the body."""
+        prefix = "image.body." if self.architecture.is_paper else "image.body.exits.balanced."
+        self.load_state_dict({_FORMAT_1_HEADS.sub(prefix, name): value for name, value in weights.items()})
+
+    def inherit(self, other: Model) -> None:
+        """Take every weight that fits from a model with the same trunk. An exit that it lacks starts as its `balanced`."""
+        theirs, found = other.state_dict(), {}
+        for name, ours in self.state_dict().items():
+            value = theirs.get(name, theirs.get(re.sub(r"\.exits\.\w+\.", ".exits.balanced.", name)))
+            if value is not None and value.shape == ours.shape:
+                found[name] = value
+        self.load_state_dict(found, strict=False)
 
 
 def load_model(folder: Path) -> Model:
     """The trained networks of a model folder, on the CPU."""
     model = Model(read_manifest(folder).architecture)
     try:
-        model.load_state_dict(load_file(folder / WEIGHTS))
+        model.load(load_file(folder / WEIGHTS))
     except (OSError, SafetensorError, RuntimeError) as error:
         raise Traffic3DError(f"{folder / WEIGHTS} cannot be loaded: {str(error).splitlines()[0]}") from error
     return model.eval()
 
 
 def save_model(model: Model, manifest: Manifest, folder: Path) -> None:
-    """Write a model folder. The model is left on the CPU."""
+    """Write a model folder. The model is left on the CPU, with its filters rounded to the 16 bits that are stored."""
     folder.mkdir(parents=True, exist_ok=True)
-    model.cpu().eval()
-    (folder / WEIGHTS).write_bytes(save({name: value.contiguous() for name, value in model.state_dict().items()}))
-    (folder / IMAGE_ONNX).write_bytes(export_image_network(model.image))
-    (folder / GRAPH_ONNX).write_bytes(_export_graph_network(model.graph))
+    weights = {name: value.half() if value.ndim == 4 else value for name, value in model.cpu().eval().state_dict().items()}
+    model.load(weights)
+    (folder / WEIGHTS).write_bytes(save({name: value.contiguous() for name, value in weights.items()}))
+    for point in model.architecture.points:
+        (folder / manifest.image_file(point)).write_bytes(export_image_network(model.image, point))
+    for point, head in model.vehicles.items():
+        assert isinstance(head, VehicleHead)
+        (folder / manifest.vehicles_file(point)).write_bytes(export_vehicle_head(head, model.architecture.width))
+    (folder / GRAPH_ONNX).write_bytes(export_graph_network(model.graph))
     write_manifest(folder, manifest)
-
-
-def export_image_network(network: ImageNetwork) -> bytes:
-    """ONNX for one image, with sides that are any multiples of 32."""
-    height, width = (STRIDE * torch.export.Dim(name, min=2, max=256) for name in ("down", "across"))
-    return _export(network, {"channels": torch.zeros(1, 5, 96, 128)}, {"channels": {2: height, 3: width}})
-
-
-def _export_graph_network(network: GraphNetwork) -> bytes:
-    nodes, edges = torch.export.Dim("nodes"), torch.export.Dim("edges")
-    example = {
-        "label": torch.zeros(3, dtype=torch.int64),
-        "nodes": torch.zeros(3, layout.GEOMETRY_COLUMNS + layout.CUE_COLUMNS),
-        "edge_index": torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]),
-        "edge_attr": torch.zeros(4, layout.EDGE_COLUMNS),
-    }
-    shapes = {"label": {0: nodes}, "nodes": {0: nodes}, "edge_index": {1: edges}, "edge_attr": {0: edges}}
-    return _export(network, example, shapes)
-
-
-def _export(network: nn.Module, example: Mapping[str, Tensor], shapes: dict[str, Any]) -> bytes:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    inputs = tuple(example.values())
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")
-        program = torch.onnx.export(
-            network.eval(),
-            inputs,
-            input_names=list(example),
-            output_names=list(network(*inputs)),
-            dynamic_shapes=shapes,
-            opset_version=18,
-            verbose=False,
-        )
-    assert program is not None
-    proto: onnx.ModelProto = program.model_proto
-    graph = proto.graph
-    for part in (graph, *graph.node, *graph.value_info, *graph.input, *graph.output, *graph.initializer):
-        del part.metadata_props[:]  # stack traces, with the paths of the machine that trained it
-    return proto.SerializeToString()

@@ -1,8 +1,9 @@
-"""The default network: a light pretrained encoder, stacked BiFPN blocks, and heads for labels, objects and depth."""
+"""The default network: a light pretrained encoder, stacked BiFPN blocks, and exits with their heads."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import timm
@@ -14,7 +15,7 @@ from traffic3d_core.classes import BONNET
 from traffic3d_core.models.bifpn import BiFPNBlock
 from traffic3d_core.models.layers import conv, separable
 from traffic3d_core.runtime import layout
-from traffic3d_core.runtime.manifest import Architecture
+from traffic3d_core.runtime.architecture import Architecture
 
 
 def _encoder(name: str, pretrained: bool) -> Any:
@@ -39,24 +40,15 @@ class _Head(nn.Module):
         return self.fine(fine + F.interpolate(self.middle(middle), scale_factor=2.0))
 
 
-class MultiTaskNetwork(nn.Module):
-    """B×5×H×W gives `logits` and `log_pixel_m` at stride 4, and `objects` at stride 8.
+class _ExitHeads(nn.Module):
+    """From the pyramid to `logits` and `log_pixel_m` at stride 4, and `objects` at stride 8.
 
     `log_pixel_m` is the log of the metres that one pixel spans, z / f. That can be read from a picture
     without knowing its camera, and becomes depth once multiplied by the focal length.
     """
 
-    cell_px = layout.CELL_PX
-    label_channels = 32
-
-    def __init__(self, architecture: Architecture, pretrained: bool) -> None:
+    def __init__(self, width: int, thin: int, focal_px: float) -> None:
         super().__init__()
-        width, thin = architecture.width, self.label_channels
-        self.encoder = _encoder(architecture.encoder, pretrained)
-        channels = self.encoder.feature_info.channels()
-        self.detail = conv(channels[0], thin, 1)
-        self.laterals = nn.ModuleList(conv(inputs, width, 1) for inputs in channels[1:])
-        self.blocks = nn.ModuleList(BiFPNBlock(width) for _ in range(architecture.blocks))
         self.label_head = _Head(width, separable(width, thin))
         self.label_detail = separable(thin, thin)
         self.classifier = nn.Conv2d(thin, BONNET + 1, 1)
@@ -69,21 +61,44 @@ class MultiTaskNetwork(nn.Module):
             objects.get_parameter("bias").zero_()
             objects.get_parameter("bias")[layout.HEAT] = -4.0
             objects.get_parameter("bias")[layout.SIDES] = math.log(20)
-            depth.get_parameter("bias").fill_(math.log(15 / architecture.focal_px))
+            depth.get_parameter("bias").fill_(math.log(15 / focal_px))
 
-    def forward(self, x: Tensor) -> dict[str, Tensor]:
-        detail, *levels = self.encoder(x)
-        fine, middle, coarse = (lateral(level) for lateral, level in zip(self.laterals, levels, strict=True))
-        for block in self.blocks:
-            fine, middle, coarse = block(fine, middle, coarse)
+    def forward(self, detail: Tensor, fine: Tensor, middle: Tensor, coarse: Tensor) -> dict[str, Tensor]:
         middle = middle + F.interpolate(coarse, scale_factor=2.0)
-        labels = self.label_detail(_double(self.label_head(fine, middle)) + self.detail(detail))
+        labels = self.label_detail(_double(self.label_head(fine, middle)) + detail)
         return {
             "logits": self.classifier(labels),
             "label_features": labels,
             "objects": self.object_head(fine, middle),
             "log_pixel_m": _double(self.depth_head(fine, middle))[:, 0],
+            "features": fine,
         }
+
+
+class MultiTaskNetwork(nn.Module):
+    """One trunk, and heads at each exit. B×5×H×W gives the outputs of the exits that are named."""
+
+    cell_px = layout.CELL_PX
+    label_channels = 32
+
+    def __init__(self, architecture: Architecture, pretrained: bool) -> None:
+        super().__init__()
+        width, thin = architecture.width, self.label_channels
+        self._depths = {name: point.blocks for name, point in architecture.points.items()}
+        self.encoder = _encoder(architecture.encoder, pretrained)
+        channels = self.encoder.feature_info.channels()
+        self.detail = conv(channels[0], thin, 1)
+        self.laterals = nn.ModuleList(conv(inputs, width, 1) for inputs in channels[1:])
+        self.blocks = nn.ModuleList(BiFPNBlock(width) for _ in range(max(self._depths.values())))
+        self.exits = nn.ModuleDict({name: _ExitHeads(width, thin, architecture.focal_px) for name in self._depths})
+
+    def forward(self, x: Tensor, names: Collection[str]) -> dict[str, dict[str, Tensor]]:
+        detail, *levels = self.encoder(x)
+        detail = self.detail(detail)
+        pyramids = [[lateral(level) for lateral, level in zip(self.laterals, levels, strict=True)]]
+        for index in range(max(self._depths[name] for name in names)):
+            pyramids.append(self.blocks[index](*pyramids[-1]))
+        return {name: self.exits[name](detail, *pyramids[self._depths[name]]) for name in names}
 
 
 def _double(x: Tensor) -> Tensor:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -32,7 +34,7 @@ class UNet(nn.Module):
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
 
-    def forward(self, x: Tensor) -> dict[str, Tensor]:
+    def forward(self, x: Tensor, names: Collection[str]) -> dict[str, dict[str, Tensor]]:
         skips: list[Tensor] = []
         for level in self.encoder:
             x = level(F.max_pool2d(x, 2) if skips else x)
@@ -40,4 +42,4 @@ class UNet(nn.Module):
         x = self.dropout(skips.pop())
         for level in self.decoder:
             x = level(torch.cat([skips.pop(), F.interpolate(x, scale_factor=2.0, mode="bilinear")], dim=1))
-        return {"logits": self.classifier(x), "label_features": x}
+        return {name: {"logits": self.classifier(x), "label_features": x} for name in names}

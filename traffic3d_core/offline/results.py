@@ -14,7 +14,6 @@ from traffic3d_core.config import PipelineConfig
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.bags.reader import bag_name
 from traffic3d_core.io.calibration_files import CameraOptions
-from traffic3d_core.runtime.manifest import GRAPH_ONNX, IMAGE_ONNX
 
 UNFINISHED = "unfinished"
 _RECEIPT = "traffic3d.json"
@@ -43,7 +42,7 @@ class Job:
 
     def _receipt(self, task: str) -> str:
         parts = sorted(self.bag.iterdir()) if self.bag.is_dir() else [self.bag]
-        read = [self.config.model_folder / IMAGE_ONNX, self.config.model_folder / GRAPH_ONNX, self.camera.calib]
+        read = [*sorted(self.config.model_folder.glob("*.onnx")), self.camera.calib]
         settings = asdict(self.camera) | asdict(self.config)
         receipt = {
             "task": task,

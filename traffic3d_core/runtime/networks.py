@@ -1,4 +1,4 @@
-"""A model folder's two networks, ready to run."""
+"""A model folder's networks, ready to run."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import ctypes
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,10 @@ import onnxruntime
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.runtime.manifest import GRAPH_ONNX, IMAGE_ONNX, read_manifest
+from traffic3d_core.runtime.manifest import GRAPH_ONNX, read_manifest
 
 Network = Callable[..., dict[str, Array]]
-"""From named input arrays to named output arrays."""
+"""From named input arrays to named output arrays, `without` those that are not wanted."""
 
 _log = logging.getLogger(__name__)
 
@@ -42,9 +43,9 @@ class OnnxNetwork:
         self._inputs = [value.name for value in self._session.get_inputs()]
         self._outputs = [value.name for value in self._session.get_outputs()]
 
-    def __call__(self, **inputs: Array) -> dict[str, Array]:
-        values = self._session.run(None, {name: inputs[name] for name in self._inputs})
-        return dict(zip(self._outputs, values, strict=True))
+    def __call__(self, without: Collection[str] = (), **inputs: Array) -> dict[str, Array]:
+        wanted = [name for name in self._outputs if name not in without]
+        return dict(zip(wanted, self._session.run(wanted, {name: inputs[name] for name in self._inputs}), strict=True))
 
 
 def has_nvidia_gpu() -> bool:
@@ -57,7 +58,7 @@ def has_nvidia_gpu() -> bool:
     return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
 
 
-def _on_cuda(folder: Path) -> Network:
+def _on_cuda(folder: Path, point: str) -> Network:
     if not has_nvidia_gpu():
         raise Traffic3DError("device is cuda, but the NVIDIA driver reports no GPU")
     try:
@@ -65,7 +66,7 @@ def _on_cuda(folder: Path) -> Network:
     except ImportError as error:
         raise Traffic3DError(f"{sys.executable} cannot import {error.name}: install the `gpu` extra") from error
     try:
-        network = TorchNetwork(folder, "cuda")
+        network = TorchNetwork(folder, point, "cuda")
         network(channels=np.zeros((1, 5, 64, 64), np.float32))
     except (RuntimeError, AssertionError) as error:  # a torch without CUDA raises the second
         raise Traffic3DError(f"torch cannot use the GPU: {str(error).splitlines()[0]}") from error
@@ -73,20 +74,25 @@ def _on_cuda(folder: Path) -> Network:
 
 
 class Networks:
-    """The image network on the chosen device, and the graph network, which is fastest on one CPU thread."""
+    """The image network on the chosen device, and the small ones, which are fastest on the CPU.
+
+    `image` and `vehicles` give the network of an operating point, and load it on first use.
+    """
 
     def __init__(self, folder: Path, device: str, threads: int) -> None:
-        self.architecture = read_manifest(folder).architecture
+        manifest, threads = read_manifest(folder), threads or default_threads()
+        self.architecture = manifest.architecture
         self.graph: Network = OnnxNetwork(folder / GRAPH_ONNX, 1)
-        self.image: Network
+        self.vehicles: Callable[[str], Network] = cache(lambda point: OnnxNetwork(folder / manifest.vehicles_file(point), threads))
+        self.image: Callable[[str], Network] = cache(lambda point: OnnxNetwork(folder / manifest.image_file(point), threads))
+        self.backend = f"ONNX Runtime on {threads} CPU threads"
         if device == "cuda" or (device == "auto" and has_nvidia_gpu()):
+            on_cuda = cache(lambda point: _on_cuda(folder, point))
             try:
-                self.image, self.backend = _on_cuda(folder), "torch on CUDA"
+                on_cuda("balanced")
             except Traffic3DError as error:
                 if device == "cuda":
                     raise
                 _log.warning("there is an NVIDIA GPU, but running on the CPU, because %s", error)
             else:
-                return
-        threads = threads or default_threads()
-        self.image, self.backend = OnnxNetwork(folder / IMAGE_ONNX, threads), f"ONNX Runtime on {threads} CPU threads"
+                self.image, self.backend = on_cuda, "torch on CUDA"

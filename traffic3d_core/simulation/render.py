@@ -13,7 +13,8 @@ from traffic3d_core.datasets.frame import Annotations, cut_off_share
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.simulation.street import LANE_M, SPEED_MPS, Solid, Street, Thing
+from traffic3d_core.geometry.solids import Solid
+from traffic3d_core.simulation.street import LANE_M, SPEED_MPS, Street, Thing
 
 _FAR_M = 130.0
 _PINHOLE = Camera(1, 1, 1, 1, 0, 0)  # its pixels are the slopes of rays
@@ -152,5 +153,5 @@ def _annotation(canvas: _Canvas, thing: Thing, track: int, pixels: Array, shown:
     truncation = cut_off_share(center, size, rotation[None], canvas.camera)
     occlusion = np.searchsorted((0.1, 0.5), [1 - shown / len(pixels)])
     return Annotations(
-        np.array([thing.label]), box, center, size, rotation[None], truncation, occlusion, np.array([track])
+        np.array([thing.label]), box, center, size, rotation[None], truncation, occlusion, np.array([track]), np.array([thing.body])
     )

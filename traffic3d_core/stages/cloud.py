@@ -7,9 +7,10 @@ import numpy as np
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.geometry.surfaces import Patches, share_out
-from traffic3d_core.scene import Primitives
+from traffic3d_core.geometry.surfaces import Patches, sample_mesh, share_out
+from traffic3d_core.scene import Meshes, Primitives
 from traffic3d_core.stages.segment import Maps
+from traffic3d_core.vehicles.sphere import faces
 
 _MIN_POINTS = 2_000
 _SPARE = 1.7  # candidates for each point wanted, since static pieces are trimmed afterwards
@@ -28,11 +29,12 @@ def _patches(p: Primitives) -> Patches:
     return Patches.of(c.SHAPES[p.label], p.center, p.size, p.rotation)
 
 
-def sample_cloud(primitives: Primitives, maps: Maps, ground: Ground | None, budget: int) -> tuple[Array, Array]:
+def sample_cloud(primitives: Primitives, maps: Maps, ground: Ground | None, budget: int, meshes: Meshes | None = None) -> tuple[Array, Array]:
     """Up to `budget` points, shared out by area and thinning with range, and the node of each.
 
-    Road users are whole but for their undersides. A static piece has only the faces turned to the camera,
-    trimmed to where the picture shows its class, so a box around a facade does not fill the sky.
+    Road users are whole but for their undersides, and a mesh takes its cuboid's place. A static piece has only
+    the faces turned to the camera, trimmed to where the picture shows its class, so a box around a facade
+    does not fill the sky.
     """
     patches = _patches(primitives)
     label = primitives.label[patches.owner]
@@ -44,6 +46,9 @@ def sample_cloud(primitives: Primitives, maps: Maps, ground: Ground | None, budg
     candidates = _SPARE * budget
     for _ in range(3):
         xyz, owner = patches.sample(share_out(candidates, weights))
+        for node, vertices in zip(meshes.node, meshes.vertices(primitives), strict=True) if meshes else ():
+            start, end = np.searchsorted(owner, (node, node + 1))
+            xyz[:, start:end] = sample_mesh(vertices, faces(len(vertices)), end - start, primitives.rotation[node, :, 2])
         keep = np.flatnonzero(_is_supported(xyz, primitives.label[owner], maps, ground))
         if len(keep) >= _MIN_POINTS or not len(keep):
             break

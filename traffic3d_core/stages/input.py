@@ -7,7 +7,7 @@ import numpy as np
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.camera import Camera
-from traffic3d_core.runtime.manifest import EdgeMethod
+from traffic3d_core.runtime.architecture import EdgeMethod
 
 _ROW_UNIT_PX = 540
 _CANNY_SHARPNESS = 20.0
@@ -23,6 +23,8 @@ def _gradient(grey: Array, scale: float) -> Array:
 
 def edge_confidence(rgb: Array, method: EdgeMethod) -> Array:
     """C in [0, 1]. Sobel: |∇I| over its maximum. Canny: two soft thresholds on |∇I|, after a blur of σ = 1."""
+    if method == "none":
+        return np.zeros(rgb.shape[:2], np.float32)
     grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
     if method == "sobel":
         magnitude = _gradient(grey, 1)

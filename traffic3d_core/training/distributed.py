@@ -44,10 +44,13 @@ def wait_for_all() -> None:
         distributed.barrier()
 
 
-def add_gradients(model: nn.Module) -> None:
-    """Sum them over the processes. Which parameters have one depends only on the phase."""
+def add_gradients(parameters: list[nn.Parameter]) -> None:
+    """Sum them over the processes. A parameter that a batch did not reach has a gradient of zero."""
+    for parameter in parameters:
+        if parameter.grad is None:
+            parameter.grad = torch.zeros_like(parameter)
     if distributed.is_initialized():
-        gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
         distributed.all_reduce(flat := torch.cat([gradient.flatten() for gradient in gradients]))
         for gradient, total in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
             gradient.copy_(total.view(gradient.shape))

@@ -14,11 +14,13 @@ from traffic3d_core.datasets.frame import LABEL_SETS, Annotations, Frame, points
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
+from traffic3d_core.datasets.vehicle_labels import with_bodies
 
 SHOWS_OBJECT = c.any_of(*(index for index, members in enumerate(LABEL_SETS) if c.IS_OBJECT[members[0]]))
-_SHOWS_GROUND = c.any_of(*(index for index, members in enumerate(LABEL_SETS) if c.IS_GROUND[members[0]]))
+SHOWS_GROUND = c.any_of(*(index for index, members in enumerate(LABEL_SETS) if c.IS_GROUND[members[0]]))
 _TRUSTED_SCORE = 0.8
 _CAR_BOX_M, _WINDSCREEN_M = 1.65, 1.45
+_BOX_HEIGHTS_M = {c.CAR: _CAR_BOX_M, c.TRUCK: 2.6}  # among 2D labels, vans and pickups are trucks too
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,11 @@ def teacher_files(folder: Path, frame: Frame) -> tuple[Path, Path]:
     return folder / f"{frame.name}.dense.npz", folder / f"{frame.name}.boxes.npy"
 
 
+def cut_outs_file(folder: Path) -> Path:
+    """Where the road users that were cut out of a source's frames are kept."""
+    return folder / "cut_outs.npz"
+
+
 def headings_file(folder: Path, frame: Frame) -> Path:
     """Where the headings of the boxes that `load_example` gives are kept."""
     return folder / f"{frame.name}.headings.npy"
@@ -53,10 +60,12 @@ def load_example(frame: Frame, nominal_focal_px: float, teacher_folder: Path | N
     height, width = rgb.shape[:2]
     camera = frame.camera or Camera(width, height, nominal_focal_px, nominal_focal_px, width / 2, height / 2)
     labels = frame.labels() if frame.labels else np.full((height, width), c.UNLABELLED, np.uint8)
-    row, column, depth_m = points_in_view(frame.points() if frame.points else np.zeros((0, 3)), camera)
+    points = frame.points() if frame.points else np.zeros((0, 3))
+    own = None if frame.objects is None else with_bodies(frame.objects, points)
+    row, column, depth_m = points_in_view(points, camera)
     lidar = np.column_stack([column, row, np.log(depth_m / camera.fy)])[np.argsort(-depth_m)].astype(np.float32)
     if teacher_folder is None:
-        return Example(rgb, camera, labels, frame.objects, lidar, None, is_to_scale=False)
+        return Example(rgb, camera, labels, own, lidar, None, is_to_scale=False)
 
     dense_file, boxes_file = teacher_files(teacher_folder, frame)
     log_pixel_m = np.full((height // 2, width // 2), np.nan, np.float32)
@@ -64,13 +73,15 @@ def load_example(frame: Frame, nominal_focal_px: float, teacher_folder: Path | N
         with np.load(dense_file) as dense:
             labels = cv2.resize(dense["labels"], (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
             log_pixel_m = cv2.blur(dense["log_pixel_m"].astype(np.float32), (9, 9))
-    objects = _trusted_boxes(np.load(boxes_file), labels, camera) if frame.objects is None else frame.objects
+    objects = _trusted_boxes(np.load(boxes_file), labels, bool(frame.labels), camera) if own is None else own
     if not frame.labels:
         _name_vehicles(labels, objects)
     if (path := headings_file(teacher_folder, frame)).exists():
         level, middles = Ground.from_mounting(0), camera.rays((objects.box_2d[:, :2] + objects.box_2d[:, 2:]) / 2)
         objects = replace(objects, rotation=level.rotations(np.load(path) + level.azimuths(middles)))
     is_to_scale = frame.camera is not None or _scale_by_cars(log_pixel_m, labels, objects)
+    if is_to_scale:
+        _depth_by_objects(log_pixel_m, labels, objects, camera)
     return Example(rgb, camera, labels, objects, lidar, log_pixel_m, is_to_scale)
 
 
@@ -79,7 +90,7 @@ def _inside(box: Array) -> tuple[slice, slice]:
     return slice(y0, y1 + 1), slice(x0, x1 + 1)
 
 
-def _trusted_boxes(found: Array, labels: Array, camera: Camera) -> Annotations:
+def _trusted_boxes(found: Array, labels: Array, are_its_own: bool, camera: Camera) -> Annotations:
     """The detector's boxes: those that the labels bear out are objects, and the doubtful ones are left unjudged."""
     found = found[np.argsort(-found[:, 1])]
     label, score, box = found[:, 0].astype(np.int64), found[:, 1], boxes.clip(found[:, 2:], camera)
@@ -87,6 +98,9 @@ def _trusted_boxes(found: Array, labels: Array, camera: Camera) -> Annotations:
     is_shown = np.array([SHOWS_OBJECT[labels[_inside(b)]].mean() > 0.15 for b in box], bool)
     rides = boxes.covered(box, box) * np.isin(label, (c.MOTORCYCLE, c.BICYCLE)) > 0.3
     label[(label == c.PERSON) & rides.any(axis=1)] = c.RIDER
+    for row in np.flatnonzero((label == c.TRUCK) & are_its_own):  # COCO calls a van a truck, and Cityscapes calls it a car
+        counts = np.bincount(labels[_inside(box[row])].ravel(), minlength=256)
+        label[row] = c.CAR if counts[c.CAR] > counts[c.TRUCK] else c.TRUCK
     label[(score < _TRUSTED_SCORE) | ~is_shown] = c.UNLABELLED
     keep = ~is_ours & ~np.tril(boxes.ious(box, box) > 0.7, -1).any(axis=1)
     return Annotations.from_boxes(label[keep], box[keep])
@@ -107,7 +121,7 @@ def _scale_by_cars(log_pixel_m: Array, labels: Array, objects: Annotations) -> b
     height stand give the road's plane. The teacher, which knows one camera, sees other roads far too steep.
     """
     rows, columns = log_pixel_m.shape
-    is_ground = _SHOWS_GROUND[labels[: 2 * rows : 2, : 2 * columns : 2]]
+    is_ground = SHOWS_GROUND[labels[: 2 * rows : 2, : 2 * columns : 2]]
     log_pixel_m[is_ground] = np.nan
     tall = objects.box_2d[:, 3] - objects.box_2d[:, 1]
     is_clear = boxes.covered(objects.box_2d, objects.box_2d).sum(axis=1) < 1.5
@@ -127,3 +141,24 @@ def _scale_by_cars(log_pixel_m: Array, labels: Array, objects: Annotations) -> b
     road = np.where(below > 0.03 * len(labels), np.log(max(mount_m, 0.5) / np.maximum(below, 1)), np.nan)
     np.copyto(log_pixel_m, road[:, None].astype(np.float32), where=is_ground)
     return True
+
+
+def _depth_by_objects(log_pixel_m: Array, labels: Array, objects: Annotations, camera: Camera) -> None:
+    """Give each road user's pixels the depth of its 3D box, or else the one that its height implies, in place.
+
+    The teacher has seen few lorries, buses and people, and puts them much too far away.
+    """
+    shows_object = SHOWS_OBJECT[labels[: 2 * log_pixel_m.shape[0] : 2, : 2 * log_pixel_m.shape[1] : 2]]
+    for index in np.argsort(objects.box_2d[:, 3]):
+        one, window = objects[index : index + 1], _inside(objects.box_2d[index] / 2)
+        label, (_, top, _, foot), (row, column) = one.label[0], one.box_2d[0], np.nonzero(shows_object[window])
+        if label == c.UNLABELLED:
+            continue
+        if np.isfinite(one.center).all():
+            rays = camera.rays(2.0 * np.column_stack([column + window[1].start, row + window[0].start]))
+            pixel_m = boxes.entry_depths(rays[None], one.center, 0.88 * one.size, one.rotation)[0] / camera.fy
+            log_pixel_m[window][row, column] = np.log(pixel_m)
+        else:
+            is_whole = top > 2 and foot < len(labels) - 3 and foot > top + 8
+            height_m = _BOX_HEIGHTS_M.get(label, c.TYPICAL_SIZES_M[label, 2])
+            log_pixel_m[window][row, column] = np.log(height_m / (foot - top)) if is_whole else np.nan

@@ -18,8 +18,8 @@ from torch.nn import functional as F
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import Annotations, Frame
-from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.stages.detection import decode_heading
+from traffic3d_core.training.object_targets import ray_headings
 from traffic3d_core.training.teacher import normalised_pixels
 
 _PATCHES = 7  # along each side of a crop
@@ -45,12 +45,11 @@ class HeadingTeacher:
         self._encoder = timm.create_model(encoder, pretrained=True, dynamic_img_size=True)
         self._side = _PATCHES * self._encoder.patch_embed.patch_size[0]
         self._encoder.eval().to(device, torch.bfloat16)
-        features, headings, level = [], [], Ground.from_mounting(0)
+        features, headings = [], []
         for frame in frames:
             if frame.camera and frame.objects and len(known := frame.objects[_is_clear(frame.objects)]):
                 features.append(self._features(frame.image(), known.box_2d))
-                middles = frame.camera.rays((known.box_2d[:, :2] + known.box_2d[:, 2:]) / 2)
-                headings.append(level.azimuths(known.rotation[:, :, 0]) - level.azimuths(middles))
+                headings.append(ray_headings(known, frame.camera))
         x, heading = torch.cat(features), torch.from_numpy(np.concatenate(headings))
         y = torch.stack([f(n * heading) for n in (1, 2) for f in (torch.cos, torch.sin)], dim=1)
         self._weights = x.T @ torch.linalg.solve(x @ x.T + _RIDGE * torch.eye(len(x)), y)

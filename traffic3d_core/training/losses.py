@@ -69,11 +69,18 @@ def _mean_l1(error: Tensor) -> Tensor:
     return error.nan_to_num().abs().sum() / error.isfinite().sum().clamp(min=1)
 
 
+def _relative(log_error: Tensor) -> Tensor:
+    """As it is where too near, and (ours - true) / true up to twice too far, which is the worse way to be wrong."""
+    known = log_error.nan_to_num()
+    capped = known.clamp(0, math.log(2))
+    return log_error + (capped.expm1() - capped) + (known - capped).relu()
+
+
 def depth_loss(log_pixel_m: Tensor, measured: Tensor, taught: Tensor, is_to_scale: Tensor) -> Tensor:
-    """L1 in log depth against LiDAR, and against the teacher, up to a constant where its scale is unknown."""
+    """The relative error against LiDAR; and L1 in log depth against the teacher, up to any scale that is unknown."""
     error = log_pixel_m.float() - taught
     offset = error.detach().nanmean(dim=(1, 2), keepdim=True) * ~is_to_scale[:, None, None]
-    return _mean_l1(log_pixel_m.float() - measured) + _TAUGHT_DEPTH_WEIGHT * _mean_l1(error - offset)
+    return _mean_l1(_relative(log_pixel_m.float() - measured)) + _TAUGHT_DEPTH_WEIGHT * _mean_l1(error - offset)
 
 
 def object_loss(objects: Tensor, target: Tensor, weight: Tensor) -> dict[str, Tensor]:

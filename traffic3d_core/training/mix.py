@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,10 @@ from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.simulation.frames import simulated_frames
 from traffic3d_core.training.crops import make_crop
-from traffic3d_core.training.examples import Example, load_example
+from traffic3d_core.training.cut_outs import CutOuts
+from traffic3d_core.training.examples import Example, cut_outs_file, load_example
 from traffic3d_core.training.recipe import Recipe, Source
+from traffic3d_core.training.vehicle_targets import PREFIX
 
 _CACHED_EXAMPLES = 2000  # about 4 GB
 
@@ -47,11 +49,18 @@ class Mix:
         folder = self.teacher_folder / source.name if self.recipe.teachers else None
         return load_example(frame, self.recipe.architecture.focal_px / source.zoom, folder)
 
+    @cached_property
+    def _cut_outs(self) -> CutOuts:
+        files = (cut_outs_file(self.teacher_folder / source.name) for source in self.recipe.sources)
+        return CutOuts(filter(Path.exists, files) if self.recipe.teachers and self.recipe.teachers.masker else ())
+
     def batch(self, size: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        """Crops and their targets, stacked."""
+        """Crops and their targets, stacked. Their vehicles are one list, and `vehicle_image` has the crop of each."""
         chosen = rng.choice(len(self.pictured), size, p=self._odds)
-        crops = [make_crop(self.example(*self.pictured[index]), self.recipe, rng) for index in chosen]
-        return {name: torch.from_numpy(np.stack([crop[name] for crop in crops])) for name in crops[0]}
+        crops = [make_crop(self.example(*self.pictured[index]), self.recipe, self._cut_outs, rng) for index in chosen]
+        arrays = {name: (np.concatenate if name.startswith(PREFIX) else np.stack)([crop[name] for crop in crops]) for name in crops[0]}
+        arrays[f"{PREFIX}image"] = np.repeat(np.arange(size), [len(crop.get(f"{PREFIX}label", ())) for crop in crops])
+        return {name: torch.from_numpy(values) for name, values in arrays.items()}
 
     def label_weights(self) -> Tensor:
         """A weight for each label value, whose mean over labelled pixels is 1."""

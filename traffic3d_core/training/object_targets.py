@@ -8,9 +8,17 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.geometry import boxes
+from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.runtime import layout
 
 _SPREAD = 0.1  # of the box's side: the deviation of its bell on the heat map
+
+
+def ray_headings(objects: Annotations, camera: Camera) -> Array:
+    """Each object's heading, to the left of the ray through its box's middle."""
+    level, middles = Ground.from_mounting(0), camera.rays((objects.box_2d[:, :2] + objects.box_2d[:, 2:]) / 2)
+    return level.azimuths(objects.rotation[:, :, 0]) - level.azimuths(middles)
 
 
 def object_targets(objects: Annotations | None, heading: Array, shows_object: Array) -> dict[str, Array]:

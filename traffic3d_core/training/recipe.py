@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from traffic3d_core.datasets import Layout
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.runtime.manifest import Architecture, Count
+from traffic3d_core.runtime.architecture import Architecture, Count, upgraded
 
 Positive = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -52,6 +52,10 @@ class Phase(_Section, frozen=True):
     batches: Count = 1
     """A step averages so many, rounded up so that the processes of torchrun get equal shares."""
     final_rate_share: Share = 0.0
+    frozen: tuple[str, ...] = ()
+    """Patterns for the parts of the image network's body that this phase leaves alone, such as `encoder.blocks.0`."""
+    exits_in_turn: bool = False
+    """A step trains `balanced` and only one other exit, which weighs more to make up for it."""
 
 
 class Phases(_Section, frozen=True):
@@ -69,6 +73,8 @@ class Teachers(_Section, frozen=True):
     encoder: str = "vit_base_patch14_dinov2.lvd142m"
     steps: Count = 900
     detector: str = "facebook/detr-resnet-50"
+    masker: str | None = None
+    """A SAM, such as facebook/sam-vit-base, to cut out rare road users so that they can be pasted into other crops."""
 
 
 class Weights(_Section, frozen=True):
@@ -79,6 +85,11 @@ class Weights(_Section, frozen=True):
     relational: float = 0.1
     objects: float = 0.3
     depth: float = 0.5
+    vehicles: float = 0.3
+    fast: float = 0.4
+    balanced: float = 1.0
+    accurate: float = 0.6
+    """These three weigh each exit's whole loss."""
 
 
 class Recipe(_Section, frozen=True):
@@ -107,7 +118,7 @@ class Recipe(_Section, frozen=True):
 def read_recipe(path: Path) -> Recipe:
     """The recipe in a YAML file."""
     try:
-        recipe = msgspec.yaml.decode(path.read_bytes(), type=Recipe, strict=False)
+        recipe = msgspec.convert(upgraded(msgspec.yaml.decode(path.read_bytes())), Recipe, strict=False)
     except msgspec.DecodeError as error:
         raise Traffic3DError(f"{path} is not a recipe: {' '.join(str(error).split())}") from error
     if len({source.name for source in recipe.sources}) < len(recipe.sources):

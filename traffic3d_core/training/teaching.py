@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from rich.progress import Progress
 
+from traffic3d_core import classes as c
 from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.files import write_whole
-from traffic3d_core.training.examples import headings_file, teacher_files
+from traffic3d_core.training.cut_outs import as_arrays
+from traffic3d_core.training.mask_teacher import MaskTeacher
+from traffic3d_core.training.examples import cut_outs_file, headings_file, teacher_files
 from traffic3d_core.training.heading_teacher import HeadingTeacher
 from traffic3d_core.training.mix import Mix
 from traffic3d_core.training.recipe import Teachers
@@ -47,6 +51,22 @@ def teach(mix: Mix, teachers: Teachers, device: torch.device, progress: Progress
             np.save(buffer := io.BytesIO(), detector(frame.image()))
             _keep(path, buffer)
     _teach_headings(mix, teachers, device, progress)
+    if teachers.masker:
+        _cut_out(mix, teachers.masker, device, progress)
+
+
+def _cut_out(mix: Mix, masker: str, device: torch.device, progress: Progress) -> None:
+    files = {s: cut_outs_file(mix.teacher_folder / s.name) for s in mix.frames if s.share and s.layout != "simulation"}
+    if wanted := {source: path for source, path in files.items() if not path.exists()}:
+        teacher = MaskTeacher(masker, device)
+        for source, path in wanted.items():
+            frames = progress.track(mix.frames[source], description=f"cutting out of {source.name}")
+            found = teacher(mix.example(source, frame) for frame in frames)
+            if mix.frames[source][0].objects is None:  # most of the detector's trucks are vans
+                found = [cut_out for cut_out in found if cut_out.label != c.TRUCK]
+            arrays: dict[str, Any] = as_arrays(found)
+            np.savez(buffer := io.BytesIO(), **arrays)
+            _keep(path, buffer)
 
 
 def _has_poses(frame: Frame) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import io
 import math
 from collections.abc import Iterator
@@ -19,16 +20,18 @@ from torch.utils.tensorboard import SummaryWriter
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.files import write_whole
 from traffic3d_core.models.model import Model, load_model, save_model
+from traffic3d_core.models.vehicle_head import VehicleHead
 from traffic3d_core.runtime.manifest import MANIFEST, Manifest, TrainingData, read_manifest
 from traffic3d_core.training import distributed, losses
 from traffic3d_core.training.graphs import GraphPool, graphs_of_crops
 from traffic3d_core.training.mix import Mix
 from traffic3d_core.training.precision import mixed_precision
-from traffic3d_core.training.recipe import Phase, Recipe
+from traffic3d_core.training.recipe import Phase, Recipe, read_recipe
+from traffic3d_core.training.vehicle_losses import vehicle_losses
 from traffic3d_core.training.teaching import teach
 
 _CHECKPOINT, _RECIPE = "checkpoint.pt", "recipe.yaml"
-_CHECKPOINT_EVERY, _LOG_EVERY, _WARM_UP_STEPS = 200, 20, 100
+_CHECKPOINT_EVERY, _LOG_EVERY, _WARM_UP_STEPS = 200, 21, 100
 _SEGMENTATION, _EDGES, _GRAPH, _JOINT = range(4)
 
 
@@ -51,21 +54,21 @@ class Trainer:
         self.model = Model(recipe.architecture, recipe.pretrained and not (self._saved or start_from))
         self._inherited: tuple[TrainingData, ...] = ()
         if self._saved:
-            self.model.load_state_dict(self._saved["model"])
+            self.model.load(self._saved["model"])
             self._inherited = msgspec.json.decode(self._saved["inherited"], type=tuple[TrainingData, ...])
         elif start_from:
             manifest = read_manifest(start_from)
-            if manifest.architecture != recipe.architecture:
-                raise Traffic3DError(
-                    f"{start_from} has {manifest.architecture}, but the recipe has {recipe.architecture}"
-                )
-            self.model, self._inherited = load_model(start_from), manifest.training_data
+            for key in ("configuration", "encoder", "width"):
+                if (theirs := getattr(manifest.architecture, key)) != (ours := getattr(recipe.architecture, key)):
+                    raise Traffic3DError(f"{start_from} has the {key} {theirs}, but the recipe has {ours}")
+            self.model.inherit(load_model(start_from))
+            self._inherited = manifest.training_data
         self.model.to(device).image.to(memory_format=torch.channels_last)
 
     def _check_folder(self) -> None:
         """Resuming may change the phases' lengths and rates, and nothing else."""
         if (self.out / _CHECKPOINT).exists():
-            earlier = msgspec.yaml.decode((self.out / _RECIPE).read_bytes(), type=Recipe)
+            earlier = read_recipe(self.out / _RECIPE)
             if msgspec.structs.replace(earlier, phases=self.recipe.phases) != self.recipe:
                 raise Traffic3DError(
                     f"{self.out} holds a run of another recipe (see its {_RECIPE}): choose another --out"
@@ -102,7 +105,7 @@ class Trainer:
                 first = resumed_step if index == resumed_phase else 0
                 if index < resumed_phase or first >= total:
                     continue
-                optimiser = self._optimiser(index)
+                optimiser = self._optimiser(index, phase)
                 if self._saved and first:
                     optimiser.load_state_dict(self._saved["optimiser"])
                 task = progress.add_task(f"{index + 1}/4 {name}", total=total, completed=first)
@@ -129,13 +132,31 @@ class Trainer:
         torch.save(state, buffer := io.BytesIO())
         write_whole(self.out / _CHECKPOINT, buffer.getvalue())
 
-    def _optimiser(self, index: int) -> torch.optim.Optimizer:
+    def _frozen(self, phase: Phase) -> list[nn.Module]:
+        parts = dict(self.model.image.body.named_modules())
+        found = {pattern: fnmatch.filter(parts, pattern) for pattern in phase.frozen}
+        if unknown := [pattern for pattern, names in found.items() if not names]:
+            raise Traffic3DError(f"the recipe freezes {unknown[0]}, and the network has no such part")
+        return [parts[name] for names in found.values() for name in names]
+
+    def _exit_weights(self, phase: Phase, step: int) -> dict[str, float]:
+        weights = {name: getattr(self.recipe.weights, name) for name in self.recipe.architecture.points}
+        if phase.exits_in_turn and (others := [name for name in weights if name != "balanced"]):
+            chosen = others[step % len(others)]
+            return {"balanced": weights["balanced"], chosen: len(others) * weights[chosen]}
+        return weights
+
+    def _optimiser(self, index: int, phase: Phase) -> torch.optim.Optimizer:
+        self.model.requires_grad_(True)
+        for part in self._frozen(phase):
+            part.requires_grad_(False)
         if index == _GRAPH:
             return torch.optim.Adam([{"params": self.model.graph.parameters(), "share": 1.0}], fused=True)
-        trained = self.model if index == _JOINT else self.model.image
+        parts = {_SEGMENTATION: [self.model.image], _EDGES: [self.model.image, self.model.vehicles], _JOINT: [self.model]}
+        trained = [parameter for part in parts[index] for parameter in part.parameters() if parameter.requires_grad]
         encoder = set(self.model.image.body.encoder.parameters())
         groups = [
-            {"params": [p for p in trained.parameters() if (p in encoder) == is_encoder], "share": share}
+            {"params": [p for p in trained if (p in encoder) == is_encoder], "share": share}
             for is_encoder, share in ((True, self.recipe.encoder_rate_share), (False, 1.0))
         ]
         return torch.optim.AdamW(groups, weight_decay=self.recipe.weight_decay, foreach=True)
@@ -149,18 +170,18 @@ class Trainer:
             group["lr"] = rate * group["share"] * min(1, step / min(_WARM_UP_STEPS, total / 10))
         optimiser.zero_grad()
         for number in range(distributed.rank(), _batches(phase), distributed.processes()):
-            terms = self._terms(index, phase, np.random.default_rng([self.recipe.seed, index, step, number]))
+            terms = self._terms(index, phase, step, np.random.default_rng([self.recipe.seed, index, step, number]))
             if not terms["total"].isfinite():
                 raise Traffic3DError(
                     f"the loss is not finite at step {step} of phase {index + 1}: lower that phase's rate"
                 )
             (terms["total"] / _batches(phase)).backward()
-        distributed.add_gradients(self.model)
-        nn.utils.clip_grad_norm_(self.model.parameters(), 1.0 if index >= _GRAPH else 10.0)
+        distributed.add_gradients(trained := [p for group in optimiser.param_groups for p in group["params"]])
+        nn.utils.clip_grad_norm_(trained, 1.0 if index >= _GRAPH else 10.0)
         optimiser.step()
         return terms
 
-    def _terms(self, index: int, phase: Phase, rng: np.random.Generator) -> dict[str, Tensor]:
+    def _terms(self, index: int, phase: Phase, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         """The loss on one batch, and its parts."""
         pool = self._graph_pool if index >= _GRAPH else None
         torch.manual_seed(int(rng.integers(1 << 62)))
@@ -168,15 +189,20 @@ class Trainer:
         if index == _JOINT:
             for module in self.model.image.body.encoder.modules():
                 module.training = not isinstance(module, nn.BatchNorm2d)
+        for part in self._frozen(phase):
+            part.eval()
 
         terms: dict[str, Tensor] = {}
         if index != _GRAPH:
             batch = {name: value.to(self.device) for name, value in self.mix.batch(phase.batch, rng).items()}
+            weights = self._exit_weights(phase, step)
             with mixed_precision(self.model.image, self.device, self.recipe.bf16):
-                outputs = self.model.image.for_training(batch["channels"], boundary=index != _SEGMENTATION)
-            terms |= self._image_terms(outputs, batch)
+                exits = self.model.image(batch["channels"], weights, boundary=index != _SEGMENTATION)
+            for point, outputs in exits.items():
+                own = self._image_terms(outputs, batch) | (self._vehicle_terms(point, outputs, batch) if index != _SEGMENTATION else {})
+                terms |= {f"{point}/{name}": weights[point] * term for name, term in own.items()}
         if pool is not None:
-            extracted = graphs_of_crops(outputs, batch) if index == _JOINT else pool.extracted(phase.batch, rng)
+            extracted = graphs_of_crops(exits["balanced"], batch) if index == _JOINT else pool.extracted(phase.batch, rng)
             terms |= pool.terms(self.model.graph, extracted, rng, self.recipe.weights.relational, self.device)
         return terms | {"total": torch.stack(list(terms.values())).sum()}
 
@@ -194,6 +220,14 @@ class Trainer:
             parts = losses.object_loss(outputs["objects"], batch["objects"], batch["object_weight"])
             terms |= {name: weights.objects * part for name, part in parts.items()}
         return terms
+
+    def _vehicle_terms(self, point: str, outputs: dict[str, Tensor], batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        if point not in self.model.vehicles or not len(batch["vehicle_image"]):
+            return {}
+        head = self.model.vehicles[point]
+        assert isinstance(head, VehicleHead)
+        parts = vehicle_losses(head, outputs["features"], batch)
+        return {f"vehicle_{name}": self.recipe.weights.vehicles * part for name, part in parts.items()}
 
     @cached_property
     def _label_weights(self) -> Tensor:

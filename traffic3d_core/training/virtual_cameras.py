@@ -91,11 +91,8 @@ def _elsewhere(layout: Layout, rng: np.random.Generator) -> Layout:
 
 def _surface_depth(true: Annotations, box_2d: Array, camera: Camera) -> Array:
     """What a perfect depth map would give at each box's probes, for a body a little smaller than its box."""
-    rays = camera.rays(probes(box_2d)) @ true.rotation + 1e-9
-    middle, half = true.center[:, None] @ true.rotation, 0.44 * true.size[:, None]
-    entry = ((middle - np.sign(rays) * half) / rays).max(axis=2)
-    farthest = true.center[:, 2:] + true.size[:, :1] / 2
-    return np.exp(np.log(np.clip(entry, 0.5, np.maximum(farthest, 0.5))).mean(axis=1))
+    depths = boxes.entry_depths(camera.rays(probes(box_2d)), true.center, 0.88 * true.size, true.rotation)
+    return np.exp(np.log(depths).mean(axis=1))
 
 
 def _truth(layout: Layout, camera: Camera, size_factor: float, rng: np.random.Generator) -> Annotations:

@@ -13,6 +13,8 @@ from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
+from traffic3d_core.io.messages.bulk import Bulk
+
 _CORE = Path(__file__).resolve().parents[2]
 _DEFINITIONS = _CORE / "msg" if (_CORE / "msg").is_dir() else _CORE.parent / "msg"  # installed, or in a checkout
 
@@ -60,4 +62,7 @@ def new(kind: str, /, **fields: Any) -> Any:
 
 def serialize(message: Any) -> tuple[str, memoryview]:
     """A message's type and its CDR bytes."""
+    if isinstance(message, Bulk):
+        kind, data = serialize(message.message)
+        return kind, memoryview(message.expand(data))
     return message.__msgtype__, typestore().serialize_cdr(message, message.__msgtype__)

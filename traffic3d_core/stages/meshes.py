@@ -1,0 +1,24 @@
+"""Vehicles as meshes, from the exit's vehicle head."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from traffic3d_core import classes as c
+from traffic3d_core.arrays import Array
+from traffic3d_core.geometry.view import View
+from traffic3d_core.runtime.networks import Network
+from traffic3d_core.scene import Meshes, Primitives
+
+
+def vehicle_meshes(head: Network, features: Array, objects: Primitives, view: View, vertices: int) -> Meshes:
+    """A mesh for each car, truck, bus and train. Their boxes are in the view's pixels."""
+    rows, camera = np.flatnonzero(c.IS_VEHICLE[objects.label]), view.camera
+    if not len(rows):
+        return Meshes.none(vertices)
+    intrinsics = np.tile(np.array([camera.fx, camera.fy, camera.cx, camera.cy], np.float32), (len(rows), 1))
+    out = head(features=features, boxes=objects.box_2d[rows].astype(np.float32), label=objects.label[rows], intrinsics=intrinsics)
+    shape = np.clip(out["vertices"], -0.5, 0.5)
+    shape[..., 2] -= shape[..., 2].min(axis=1, keepdims=True) + 0.5  # a blend of templates has no wheel quite on the road
+    pixels = view.source.project(camera.rays(out["keypoints"][..., :2]))
+    return Meshes(rows, shape, np.concatenate([pixels, out["keypoints"][..., 2:]], axis=2))
