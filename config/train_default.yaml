@@ -11,7 +11,7 @@ teachers: {masker: facebook/sam-vit-base}
 phases:
   segmentation: {steps: 13000, batch: 12, rate: 2.0e-3, final_rate_share: 0.05}
   edges:
-    steps: 12000
+    steps: 8000
     batch: 6
     batches: 2
     rate: 1.6e-3

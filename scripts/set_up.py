@@ -82,7 +82,7 @@ def main() -> None:
         sys.exit(f"traffic3d: needs Python 3.10 or later, and {sys.executable} is older: set $PYTHON")
     HOME.mkdir(parents=True, exist_ok=True)
     pins: list[object] = [sys.version, *(pin.read_text() for pin in PINS)]
-    definitions = [ROOT / "CMakeLists.txt", ROOT / "package.xml", *sorted(ROOT.glob("msg/*.msg"))]
+    definitions = [ROOT / "CMakeLists.txt", ROOT / "package.xml", *sorted(ROOT.glob("msg/**/*.msg"))]
     linked = sorted(path for folder in LINKED for path in (ROOT / folder).rglob("*") if "__pycache__" not in path.parts)
     with (HOME / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -17,10 +17,10 @@ def test_the_python_example_runs(image_file, monkeypatch):
 def test_the_parameter_table_is_the_one_that_the_settings_give():
     pytest.importorskip("rclpy")
     from traffic3d_core import PipelineConfig
-    from traffic3d_ros.parameters import CameraSettings
+    from traffic3d_ros.settings import NodeSettings
 
     rows = [
-        f"| `{f.name}` | {'' if f.default in (None, '') else f'`{f.default}`'} | {f.metadata['description']} |\n"
-        for f in (*fields(CameraSettings), *fields(PipelineConfig))
+        f"| `{f.name}` | {'' if f.default in (None, '', ()) else f'`{f.default}`'} | {f.metadata['description']} |\n"
+        for f in (*fields(NodeSettings), *fields(PipelineConfig))
     ]
     assert "".join(rows) in (DOCS / "node.md").read_text(), "docs/node.md should have:\n" + "".join(rows)

@@ -125,7 +125,7 @@ def test_bad_arguments_name_their_cause(pipeline, shot, camera):
     ]:
         with pytest.raises(Traffic3DError, match=cause):
             pipeline(rgb, given)
-    with pytest.raises(Traffic3DError, match="operating_point must be balanced"):
+    with pytest.raises(Traffic3DError, match="operating_point must be fast or balanced or"):
         PipelineConfig(operating_point="best")
 
 
@@ -135,7 +135,7 @@ def test_bad_arguments_name_their_cause(pipeline, shot, camera):
         ("model.json", None, "not a model folder"),
         ("model.json", "{", "not a model manifest"),
         ("model.json", '{"format_version": 9}', "format version 9"),
-        ("image.onnx", None, "image.onnx"),
+        ("balanced.onnx", None, "balanced.onnx"),
         ("graph.onnx", "version https://git-lfs", "graph.onnx"),
     ],
 )

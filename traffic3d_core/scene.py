@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -22,7 +22,7 @@ RELATIONS = ("on", "near", "ahead_of", "occludes")
 
 @dataclass(frozen=True, eq=False)
 class Primitives(Table):
-    """The nodes of a scene, as columns. A node's id is its row."""
+    """The nodes of a scene, as columns. Stages name a node by its row."""
 
     label: Array
     score: Array
@@ -79,6 +79,17 @@ class Meshes(Table):
         return self.shape @ (p.rotation * p.size[:, None]).transpose(0, 2, 1) + p.center[:, None]
 
 
+@dataclass(frozen=True, eq=False)
+class Motions:
+    """What tracking adds to the road users, row for row."""
+
+    id: Array
+    velocity: Array
+    """N×3 metres a second, along the optical frame's axes."""
+    covariance: Array
+    kind: Literal["relative", "over_ground"]
+
+
 class Node(NamedTuple):
     """A road user, or a piece of the static scene."""
 
@@ -91,6 +102,13 @@ class Node(NamedTuple):
     orientation_xyzw: list[float]
     position_covariance: list[float]
     box_2d: list[float]
+    velocity_kind: str = "none"
+    velocity: list[float] | None = None
+    velocity_covariance: list[float] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Only a tracked node has the keys of a velocity."""
+        return dict(zip(self._fields[: None if self.velocity else -3], self, strict=False))
 
 
 class Edge(NamedTuple):
@@ -112,7 +130,7 @@ class Cloud:
     """Cityscapes train ids."""
     instance: Array
     """The id of each point's node."""
-    node_features: Callable[[], Array] = field(repr=False)
+    point_features: Callable[[], Array] = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.xyz)
@@ -130,7 +148,7 @@ class Cloud:
     @cached_property
     def features(self) -> Array:
         """N×64: the graph network's embedding of each point's node, made on first use."""
-        return self.node_features()[self.instance]
+        return self.point_features()
 
 
 class Pictures(Protocol):
@@ -141,6 +159,10 @@ class Pictures(Protocol):
     def labels(self) -> Array: ...
 
     def depth(self) -> Array: ...
+
+    def obstacles(self) -> Array: ...
+
+    def free_ground(self) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +182,34 @@ class Scene:
     """The one that gave it."""
     meshes: Meshes | None = None
     """None unless they were asked for."""
+    motions: Motions | None = None
+    """None unless it went through a tracker."""
+
+    @property
+    def road_users(self) -> int:
+        """How many of the first nodes are."""
+        return int(np.count_nonzero(classes.IS_OBJECT[self.primitives.label]))
+
+    @cached_property
+    def obstacles(self) -> Array:
+        """N×3 points on the surfaces that were seen to stand on the ground."""
+        return self.pictures.obstacles()
+
+    @cached_property
+    def free_ground(self) -> Array:
+        """N×3 points of the ground that was seen."""
+        return self.pictures.free_ground()
+
+    def shifted(self, offset: Array) -> Scene:
+        """With the graph, the ground and the cloud in a parallel frame, in which the camera is at `offset`."""
+        ground = self.ground and Ground(self.ground.normal, self.ground.height - float(self.ground.normal @ offset))
+        cloud = replace(self.cloud, xyz=self.cloud.xyz + offset.astype(np.float32))
+        return replace(
+            self,
+            ground=ground,
+            primitives=replace(self.primitives, center=self.primitives.center + offset),
+            cloud=cloud,
+        )
 
     @cached_property
     def mesh_vertices(self) -> Array:
@@ -187,14 +237,21 @@ class Scene:
         columns = [column.round(digits).tolist() for column, digits in (*numbers, (p.box_2d, 2))]
         names = [classes.NAMES[label] for label in p.label]
         shapes = [classes.SHAPE_NAMES[shape] for shape in classes.SHAPES[p.label]]
-        return list(map(Node._make, zip(range(len(p)), names, shapes, *columns, strict=True)))
+        nodes = list(map(Node, node_ids(len(p), self.motions).tolist(), names, shapes, *columns))
+        if m := self.motions:
+            rates = zip(m.velocity.round(4).tolist(), m.covariance.reshape(-1, 9).round(6).tolist(), strict=True)
+            for row, (velocity, covariance) in enumerate(rates):
+                nodes[row] = nodes[row]._replace(
+                    velocity_kind=m.kind, velocity=velocity, velocity_covariance=covariance
+                )
+        return nodes
 
     @cached_property
     def edges(self) -> list[Edge]:
         """Every relation that holds."""
-        r = self.relations
+        r, ids = self.relations, node_ids(len(self.primitives), self.motions)
         names = [RELATIONS[relation] for relation in r.relation.tolist()]
-        return list(map(Edge, r.source.tolist(), r.target.tolist(), names, r.distance.round(4).tolist()))
+        return list(map(Edge, ids[r.source].tolist(), ids[r.target].tolist(), names, r.distance.round(4).tolist()))
 
     def to_dict(self) -> dict[str, Any]:
         """The scene graph, ready for `json.dump`."""
@@ -206,12 +263,20 @@ class Scene:
         return graph
 
 
+def node_ids(count: int, motions: Motions | None) -> Array:
+    """The id of each row: its track's, or else the row itself."""
+    ids = np.arange(count, dtype=np.uint32)
+    if motions:
+        ids[: len(motions.id)] = motions.id
+    return ids
+
+
 def graph_dict(nodes: list[Node], edges: list[Edge], ground: Ground | None, is_metric: bool) -> dict[str, Any]:
     """The layout of a scene's JSON."""
     return {
         "format_version": FORMAT_VERSION,
         "metric": is_metric,
         "ground": ground and {"normal": ground.normal.round(7).tolist(), "height": round(float(ground.height), 4)},
-        "nodes": [node._asdict() for node in nodes],
+        "nodes": [node.to_dict() for node in nodes],
         "edges": [edge._asdict() for edge in edges],
     }

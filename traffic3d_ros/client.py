@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from rclpy.executors import SingleThreadedExecutor
 from traffic3d_core import Traffic3DError
 from traffic3d_core.io.messages.transforms import header_message
 from traffic3d_ros.messages import message_type, new
-from traffic3d_ros.process import make_room_for_images
+from traffic3d_ros.transport import profile_variables
 
 _PATIENCE_S = 30.0
 NODE_COMMAND = (sys.executable, "-m", "traffic3d_ros.pipeline_node", "--ros-args", "-r", "__ns:={namespace}")
@@ -35,15 +36,17 @@ class Client:
         self._executor = SingleThreadedExecutor(context=context)
         self._executor.add_node(self.node)
 
-    def wait_for(self, what: str, is_done: Callable[[], object]) -> None:
+    def wait_for(
+        self, what: str, is_done: Callable[[], object], patience_s: float = _PATIENCE_S, spin_s: float = 0.05
+    ) -> None:
         """Spin until something holds."""
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + patience_s
         while not is_done():
             if self.process.poll() is not None:
                 raise Traffic3DError(f"the node ended with status {self.process.returncode} before {what}")
             if time.monotonic() > deadline:
-                raise Traffic3DError(f"gave up waiting for {what} after {_PATIENCE_S:.0f} s")
-            self._executor.spin_once(timeout_sec=0.05)
+                raise Traffic3DError(f"gave up waiting for {what} after {patience_s:.0f} s")
+            self._executor.spin_once(timeout_sec=spin_s)
 
     def listen(self, topic: str, kind: str) -> None:
         """Keep `latest[topic]` up to date."""
@@ -54,6 +57,14 @@ class Client:
         publisher = self.node.create_publisher(message_type(kind), topic, qos)
         self.wait_for(f"a subscription to {topic}", publisher.get_subscription_count)
         return publisher
+
+    def call(self, service: str, kind: Any, **request: Any) -> Any:
+        """The answer of one of the node's services."""
+        client = self.node.create_client(kind, f"traffic3d/{service}")
+        self.wait_for(f"the service {service}", client.service_is_ready)
+        answer = client.call_async(kind.Request(**request))
+        self.wait_for(f"an answer from {service}", answer.done)
+        return answer.result()
 
     def exchange(self, send: Callable[[], object], header: Any, topics: Sequence[str]) -> None:
         """Send a frame until its results are in on these topics. Discovery is not instant, so the first may be lost."""
@@ -80,7 +91,7 @@ def frame_header(index: int, frame_id: str = "camera_optical") -> Any:
 def running_node(command: Sequence[str] = NODE_COMMAND, log: IO[bytes] | None = None) -> Iterator[Client]:
     """Start a node in a namespace of its own, which replaces `{namespace}` in the command, and stop it afterwards."""
     namespace, context = f"/run_{uuid.uuid4().hex[:8]}", rclpy.Context()
-    make_room_for_images()
+    os.environ.update(profile_variables())
     context.init(args=[])
     with subprocess.Popen(
         [part.replace("{namespace}", namespace) for part in command], stdout=log, stderr=log

@@ -41,7 +41,7 @@ def _frames(file: Path | None, calib: Path | None, fov: float | None) -> Iterato
             yield moment.frame.image(), moment.frame.camera
         return
     for path in find_files([file]):
-        yield from (frame[1:] for frame in read_frames(path, CameraOptions(calib, fov)))
+        yield from ((frame.rgb, frame.camera) for frame in read_frames(path, CameraOptions(calib, fov)))
 
 
 def _send(*publishers_and_messages: tuple[Any, Any]) -> None:

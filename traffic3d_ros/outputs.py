@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
+from rclpy.qos_overriding_options import QoSOverridingOptions
+from rclpy.serialization import serialize_message
 
-from traffic3d_core.arrays import Array
-from traffic3d_core.io.messages.outputs import OUTPUTS, GroundFrame, output_header
+from traffic3d_core.io.messages.bulk import Bulk
+from traffic3d_core.io.messages.camera import CameraFrame
+from traffic3d_core.io.messages.outputs import OUTPUTS, GroundFrame, Result
 from traffic3d_core.scene import Scene
 from traffic3d_ros.messages import message_type, new
+from traffic3d_ros.parameters import given_parameters
 
-_RESULTS_QOS = QoSProfile(depth=5)  # reliable, which suits both kinds of subscriber
-_TF_QOS = QoSProfile(depth=100)
+_RESULTS_DEPTH, _TF_DEPTH = 5, 100  # both reliable, which suits either kind of subscriber
 
 
 class Outputs:
     """Publishes scenes. A message is built only while someone listens."""
 
     def __init__(self, node: Node, view_frame: str) -> None:
-        self._ground_frame = GroundFrame(new, view_frame)
-        self._tf = node.create_publisher(message_type("tf2_msgs/TFMessage"), "/tf", _TF_QOS)
-        self._publishers = [
-            (node.create_publisher(message_type(kind), f"~/{name}", _RESULTS_QOS), build)
-            for name, (kind, build) in OUTPUTS.items()
-        ]
+        self._node, self._ground_frame = node, GroundFrame(new, view_frame)
+        self._tf = node.create_publisher(message_type("tf2_msgs/TFMessage"), "/tf", _TF_DEPTH)
+        self._publishers = []
+        for name, (kind, build) in OUTPUTS.items():
+            # Only where asked for, or each topic would add three parameters to the list.
+            prefix = f"qos_overrides.{node.resolve_topic_name(f'~/{name}')}.publisher."
+            is_overridden = any(given.startswith(prefix) for given in given_parameters(node))
+            options = QoSOverridingOptions.with_default_policies() if is_overridden else None
+            publisher = node.create_publisher(
+                message_type(kind), f"~/{name}", QoSProfile(depth=_RESULTS_DEPTH), qos_overriding_options=options
+            )
+            self._publishers.append((publisher, build))
 
-    def publish(self, image_header: Any, rgb: Array, scene: Scene) -> None:
+    def publish(self, frame: CameraFrame, scene: Scene) -> None:
         """All outputs of one image."""
-        header = output_header(new, image_header)
-        self._tf.publish(self._ground_frame.message(header, scene.ground))
+        result = Result(new, frame.header, frame.rgb, scene, frame.position)
+        self._tf.publish(self._ground_frame.message(result.header, result.scene.ground))
         for publisher, build in self._publishers:
-            if publisher.get_subscription_count():
-                publisher.publish(build(new, header, rgb, scene))
+            if publisher.get_subscription_count() and (message := build(result)):
+                publisher.publish(
+                    message.expand(serialize_message(message.message)) if isinstance(message, Bulk) else message
+                )
+
+    def destroy(self) -> None:
+        """Take the topics away."""
+        for publisher in (self._tf, *(publisher for publisher, _ in self._publishers)):
+            self._node.destroy_publisher(publisher)

@@ -3,102 +3,110 @@
 from __future__ import annotations
 
 import logging
-import time
+import sys
 import traceback
-from dataclasses import replace
 from typing import Any
 
+from rcl_interfaces.msg import SetParametersResult
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.node import Node
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from rclpy.parameter import Parameter
 
-from traffic3d_core import Pipeline, PipelineConfig, Traffic3DError
-from traffic3d_core.io.calibration import Calibration, FieldOfView
-from traffic3d_core.io.calibration_files import CameraOptions
-from traffic3d_core.io.messages.camera import calibration_from_info, names_rectified_images, rgb_from_image
-from traffic3d_ros.outputs import Outputs
-from traffic3d_ros.parameters import CameraSettings, declare
+from traffic3d_core import PipelineConfig, Traffic3DError
+from traffic3d_core.memory import keep_freed_memory
+from traffic3d_core.pipeline import FIXED_SETTINGS
+from traffic3d_ros.diagnostics import ERROR, WARN, Diagnostics, Problem
+from traffic3d_ros.parameters import changed, declare
 from traffic3d_ros.process import ros_process
-from traffic3d_ros.subscriptions import FollowingSubscription
-from traffic3d_ros.worker import NewestFirstWorker
+from traffic3d_ros.processing import Processing
+from traffic3d_ros.settings import NodeSettings
 
+FIXED = (*FIXED_SETTINGS, "view_frame", "autostart")
+"""The parameters that a configured node keeps."""
 _WATCH_PERIOD_S = 0.1
-_PATIENCE_S = 5.0  # before a missing input is reported, and between repeats of a report
 
 
-class PipelineNode(Node):
-    """Callbacks only hand messages on. The pipeline runs on the worker's thread."""
+class PipelineNode(LifecycleNode):
+    """Configuring builds everything, activating subscribes, and cleaning up undoes it all."""
 
     def __init__(self) -> None:
         super().__init__("traffic3d")
         logging.getLogger("traffic3d_core").addHandler(_ToRos(self))
-        settings, config = declare(self, CameraSettings, PipelineConfig)
-        self._settings = settings
-        image_topic = self.resolve_topic_name("image")
-        self._is_rectified = (
-            names_rectified_images(image_topic) if settings.images == "auto" else settings.images == "rectified"
-        )
-        self._calibration: Calibration | FieldOfView | None = None
-        self._last_image_s, self._unusable = time.monotonic(), 0
-        self.worker = NewestFirstWorker(self._process)
-
-        self._raw = FollowingSubscription(self, Image, image_topic, self._on_image)
-        self._compressed = FollowingSubscription(self, CompressedImage, f"{image_topic}/compressed", self._on_image)
-        self._info = FollowingSubscription(self, CameraInfo, self.resolve_topic_name("camera_info"), self._on_info)
-        self._is_calibration_given = bool(settings.calibration_file or settings.fov_deg)
-        self._pipeline = Pipeline(config)
-        self._outputs = Outputs(self, settings.view_frame)
-        if self._is_calibration_given:
-            self._calibration = CameraOptions(
-                settings.calibration_file, settings.fov_deg or None, self._is_rectified
-            ).calibration()
-            self.worker.start()
-        self._watch()
+        self.settings, self._config = declare(self, NodeSettings, PipelineConfig, fixed=FIXED)
+        self.add_on_set_parameters_callback(self._on_parameters)
+        self.failure = ""
+        """Why configuring last failed."""
+        self._processing: Processing | None = None
+        self._is_active = False
+        self._diagnostics = Diagnostics(self)
         # On the steady clock, because simulated time stands still until a bag plays.
         self.create_timer(_WATCH_PERIOD_S, self._watch, clock=Clock(clock_type=ClockType.STEADY_TIME))
-        kind = "rectified" if self._is_rectified else "raw"
-        self.get_logger().info(f"ready: {kind} images from {image_topic}, with {self._pipeline.networks.backend}")
+
+    def on_configure(self, _: Any) -> TransitionCallbackReturn:
+        try:
+            self._processing, self.failure = Processing(self, self.settings, self._config), ""
+        except Exception as error:  # rclpy would swallow it
+            self.failure = str(error) if isinstance(error, Traffic3DError | OSError) else traceback.format_exc()
+            return TransitionCallbackReturn.FAILURE
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_activate(self, _: Any) -> TransitionCallbackReturn:
+        assert self._processing is not None
+        inputs, backend = self._processing.inputs, self._processing.pipeline.networks.backend
+        try:
+            inputs.open()
+        except Exception:  # as above
+            self.get_logger().error(f"cannot activate: {traceback.format_exc()}")
+            inputs.close()
+            return TransitionCallbackReturn.FAILURE
+        self._is_active, kind = True, "rectified" if inputs.options.rectified else "raw"
+        self.get_logger().info(f"ready: {kind} images from {inputs.image_topic}, with {backend}")
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_deactivate(self, _: Any) -> TransitionCallbackReturn:
+        if self._processing and self._is_active:
+            self._processing.inputs.close()
+            self.get_logger().info(f"stopped; {self._processing.inputs.worker.dropped} frames gave way to newer ones")
+        self._is_active = False
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_cleanup(self, state: Any) -> TransitionCallbackReturn:
+        self.on_deactivate(state)
+        if self._processing:
+            self._processing.outputs.destroy()
+        self._processing = None
+        return TransitionCallbackReturn.SUCCESS
+
+    on_shutdown = on_error = on_cleanup
+
+    def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
+        values = {parameter.name: parameter.value for parameter in parameters}
+        try:
+            settings, config = changed(self.settings, values), changed(self._config, values)
+            if self._processing:
+                before, after = vars(self.settings) | vars(self._config), vars(settings) | vars(config)
+                if fixed := [name for name in FIXED if before[name] != after[name]]:
+                    raise Traffic3DError(f"{fixed[0]} can be set only at start-up, or after a lifecycle cleanup")
+                self._processing.change(settings, config)
+        except (Traffic3DError, OSError) as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        self.settings, self._config = settings, config
+        return SetParametersResult(successful=True)
 
     def _watch(self) -> None:
-        """Follow the publishers, and say what is missing."""
-        self._raw.update()
-        if self._raw.offers():  # a camera that offers both would send each frame twice
-            self._compressed.close()
+        """Follow the publishers, and say what is wrong."""
+        if self._processing and self._is_active:
+            self._processing.inputs.follow()
+            problems = list(self._processing.problems())
+        elif self.failure:
+            problems = [Problem(ERROR, f"cannot configure: {self.failure}")]
         else:
-            self._compressed.update()
-        if not self._is_calibration_given:
-            self._info.update()
-        if (silence_s := time.monotonic() - self._last_image_s) > _PATIENCE_S:
-            text = f"no image on {self._raw.topic} or {self._compressed.topic} for {silence_s:.0f} s"
-            self.get_logger().warning(text, throttle_duration_sec=6 * _PATIENCE_S)
-
-    def _on_info(self, message: CameraInfo) -> None:
-        try:
-            self._calibration = calibration_from_info(message, self._info.topic, self._is_rectified)
-        except Traffic3DError as error:
-            self.get_logger().error(str(error), throttle_duration_sec=_PATIENCE_S)
-        else:
-            self.worker.start()
-
-    def _on_image(self, message: Image | CompressedImage) -> None:
-        self._last_image_s = time.monotonic()
-        self.worker.offer(message)
-        if self._calibration is None and self.worker.dropped:
-            text = f"no valid calibration on {self._info.topic}: publish one, or set calibration_file or fov_deg"
-            self.get_logger().warning(text, throttle_duration_sec=_PATIENCE_S)
-
-    def _process(self, message: Any) -> None:
-        assert self._calibration is not None  # the worker starts when there is one
-        try:
-            rgb = rgb_from_image(message)
-            camera = self._calibration.camera(rgb.shape[1], rgb.shape[0])
-            scene = self._pipeline(rgb, replace(camera, mount_height_m=self._settings.mount_height_m or None))
-            self._outputs.publish(message.header, rgb, scene)
-        except Exception as error:  # one frame must never end the node
-            self._unusable += 1
-            cause = error if isinstance(error, Traffic3DError) else traceback.format_exc()
-            self.get_logger().error(f"dropped a frame ({self._unusable} so far): {cause}", throttle_duration_sec=1)
+            problems = [Problem(WARN, f"not active: waiting to be {'activated' if self._processing else 'configured'}")]
+        if self._diagnostics.is_due(problems):
+            values = self._processing.values() if self._processing else {}
+            self._diagnostics.publish(problems, "running", self.resolve_topic_name("image"), values)
 
 
 class _ToRos(logging.Handler):
@@ -114,13 +122,23 @@ class _ToRos(logging.Handler):
 
 def main() -> None:
     """Run until SIGINT or SIGTERM."""
+    keep_freed_memory()
     with ros_process("pipeline_node") as stop:
         node, executor = PipelineNode(), SingleThreadedExecutor()
+        if node.settings.autostart:
+            if node.trigger_configure() != TransitionCallbackReturn.SUCCESS:
+                raise Traffic3DError(node.failure)
+            if node.trigger_activate() != TransitionCallbackReturn.SUCCESS:
+                sys.exit(1)
         executor.add_node(node)
         while not stop.is_set():
-            executor.spin_once()  # the node's timer bounds the wait
-        node.worker.stop()
-        node.get_logger().info(f"stopped; {node.worker.dropped} frames gave way to newer ones")
+            try:
+                executor.spin_once()  # the node's timer bounds the wait
+            except (
+                Exception
+            ):  # rclpy raises here for a transition that the state does not allow, or for text that is not UTF-8
+                node.get_logger().error(traceback.format_exc(limit=-1), throttle_duration_sec=1)
+        node.on_cleanup(None)
         node.destroy_node()
 
 

@@ -8,26 +8,12 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import rclpy
 from rclpy.signals import SignalHandlerOptions
 
 from traffic3d_core.errors import Traffic3DError
-
-_PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
-_OTHER_TRANSPORT_VARIABLES = ("FASTDDS_BUILTIN_TRANSPORTS", "ROS_DISCOVERY_SERVER")
-
-
-def make_room_for_images() -> None:
-    """Use our Fast DDS profile, unless the user has set up the transport. Call this before ROS starts."""
-    if not any(map(os.environ.get, _PROFILE_VARIABLES + _OTHER_TRANSPORT_VARIABLES)):
-        is_local = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") in ("LOCALHOST", "OFF")
-        is_local = (is_local and os.environ.get("ROS_DISTRO") != "humble") or os.environ.get(
-            "ROS_LOCALHOST_ONLY"
-        ) == "1"
-        profile = Path(__file__).parent / "profiles" / ("localhost.xml" if is_local else "network.xml")
-        os.environ.update(dict.fromkeys(_PROFILE_VARIABLES, str(profile)))
+from traffic3d_ros.transport import profile_variables
 
 
 @contextmanager
@@ -37,7 +23,7 @@ def ros_process(name: str) -> Iterator[threading.Event]:
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    make_room_for_images()
+    os.environ.update(profile_variables())
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         yield stop

@@ -15,13 +15,25 @@ class NewestFirstWorker:
         self._work = work
         self._changed = threading.Condition()
         self._waiting: Any = None
-        self._is_stopping = False
-        self._thread = threading.Thread(target=self._run, name="traffic3d-worker", daemon=True)
+        self._is_ready = self._is_stopping = False
+        self._thread: threading.Thread | None = None
+
+    @property
+    def is_ready(self) -> bool:
+        """While it is not, the newest item waits."""
+        return self._is_ready
+
+    @is_ready.setter
+    def is_ready(self, value: bool) -> None:
+        with self._changed:
+            self._is_ready = value
+            self._changed.notify()
 
     def start(self) -> None:
-        """Begin, unless already begun. Until then the newest item waits."""
-        if self._thread.ident is None:
-            self._thread.start()
+        """Begin, with nothing waiting."""
+        self._waiting, self._is_stopping = None, False
+        self._thread = threading.Thread(target=self._run, name="traffic3d-worker", daemon=True)
+        self._thread.start()
 
     def offer(self, item: Any) -> None:
         """Hand over an item, without waiting."""
@@ -35,13 +47,13 @@ class NewestFirstWorker:
         with self._changed:
             self._is_stopping = True
             self._changed.notify()
-        if self._thread.is_alive():
+        if self._thread:
             self._thread.join()
 
     def _run(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting is not None or self._is_stopping)
+                self._changed.wait_for(lambda: (self._waiting is not None and self._is_ready) or self._is_stopping)
                 if self._is_stopping:
                     return
                 item, self._waiting = self._waiting, None

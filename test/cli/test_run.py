@@ -97,4 +97,4 @@ def test_the_benchmark_times_both_in_one_run(capsys):
     pytest.importorskip("torch")
     main(["benchmark", "street.png", "--calib", "front.yaml", "--seconds", "0.01"])
     out = capsys.readouterr().out
-    assert all(text in out for text in ("whole pipeline, 832x384", "UNet alone, 256x832", "faster than the UNet"))
+    assert all(text in out for text in ("832x384", "fast", "accurate", "with meshes", "UNet alone", "x faster"))

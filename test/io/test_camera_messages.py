@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from traffic3d_core import Camera, Traffic3DError
+from traffic3d_core.io.calibration import Calibrations
 from traffic3d_core.io.images import encode_image
 from traffic3d_core.io.messages.camera import calibration_from_info, rgb_from_image
 
@@ -41,6 +42,7 @@ ENCODED = {
     **dict.fromkeys(("yuv422_yuy2", "yuyv"), repeat(Y, U, Y, V)),
     "nv12": np.vstack([repeat(Y), repeat(U, V, rows=4)]),
     "nv21": np.vstack([repeat(Y), repeat(V, U, rows=4)]),
+    "16UC3": RGB[..., ::-1].astype(np.uint16) * 256,
 }
 
 
@@ -50,6 +52,18 @@ def test_every_encoding_gives_the_same_picture(encoding, padding):
     np.testing.assert_allclose(rgb_from_image(image(encoding, ENCODED[encoding], padding)), RGB.astype(int), atol=2)
 
 
+def test_nv24_has_a_colour_for_every_pixel():
+    message = image("nv24", np.vstack([repeat(Y), repeat(U, V, rows=16)]))
+    np.testing.assert_allclose(rgb_from_image(message), RGB.astype(int), atol=2)
+
+
+def test_a_huge_compressed_image_is_refused_by_its_header():
+    data = bytearray(encode_image(RGB, ".bmp"))
+    data[18:26] = np.array([9000, 9000], "<i4").tobytes()
+    with pytest.raises(Traffic3DError, match="9000x9000"):
+        rgb_from_image(SimpleNamespace(format="bmp", data=data))
+
+
 def test_mono_of_twelve_bits_is_not_black():
     assert (rgb_from_image(image("mono16", np.full((8, 12), 3200, np.uint16))) == 200).all()
 
@@ -57,7 +71,11 @@ def test_mono_of_twelve_bits_is_not_black():
 def test_compressed_images_follow_their_format():
     colour = SimpleNamespace(format="rgb8; jpeg compressed bgr8", data=encode_image(RGB, ".jpg"))
     raw = SimpleNamespace(format="bayer_grbg8; png compressed ", data=cv2.imencode(".png", mosaic("grbg"))[1].tobytes())
-    for message in (colour, raw):
+    swapped = SimpleNamespace(format="rgb8; jpeg compressed rgb8", data=cv2.imencode(".jpg", RGB)[1].tobytes())
+    ten_bits = SimpleNamespace(
+        format="bgr16; png compressed bgr16", data=encode_image(RGB.astype(np.uint16) * 4, ".png")
+    )
+    for message in (colour, raw, swapped, ten_bits):
         np.testing.assert_allclose(rgb_from_image(message), RGB.astype(int), atol=2)
 
 
@@ -94,3 +112,29 @@ def test_p_stands_in_for_a_missing_k_only_without_distortion():
     assert info(k=[0] * 9).camera(1280, 720).fx == 900
     with pytest.raises(Traffic3DError, match="/front/camera_info has no valid camera matrix"):
         info(k=[np.nan] * 9, d=[-0.3, 0, 0, 0, 0])
+
+
+def test_a_right_cameras_baseline_is_its_position():
+    assert info(p=[900, 0, 639.5, -270, 0, 900, 359.5, 0, 0, 0, 1, 0]).position == (0.3, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"d": [0.1, 0, 0, 0], "distortion_model": "omni"}, "unknown distortion model"),
+        ({"k": [1e30, 0, 640, 0, 1e30, 360, 0, 0, 1]}, "is no camera"),
+        ({"roi": (1000, 0, 640, 480)}, "ROI that lies outside"),
+    ],
+)
+def test_an_impossible_camera_info_is_refused_on_arrival(changes, cause):
+    with pytest.raises(Traffic3DError, match=cause):
+        info(**changes)
+
+
+def test_the_calibration_in_use_outlasts_any_number_for_other_sizes():
+    known = Calibrations().adding(info())
+    for width in range(1400, 2400, 100):
+        known = known.adding(info(width=width), in_use=(1280, 720))
+    assert known.fitting(1280, 720)[1].fx == 1000
+    with pytest.raises(Traffic3DError, match="image is 100x900 but /front/camera_info is for 2300x720"):
+        known.fitting(100, 900)

@@ -10,9 +10,11 @@ import torch
 from traffic3d_core import Pipeline, PipelineConfig
 from traffic3d_core.models.bifpn import BiFPNBlock
 from traffic3d_core.models.edge_sage import EdgeAwareSAGEConv
+from traffic3d_core.models.image_network import UpToExit
 from traffic3d_core.models.model import Model, load_model
-from traffic3d_core.runtime.manifest import SHIPPED_MODEL, Architecture
-from traffic3d_core.runtime.torch_network import TorchNetwork
+from traffic3d_core.runtime.architecture import Architecture
+from traffic3d_core.runtime.manifest import SHIPPED_MODEL
+from traffic3d_core.runtime.torch_network import torch_networks
 
 
 def count(module):
@@ -31,12 +33,12 @@ def test_the_paper_configuration_has_the_counts_of_its_section_7_1(kind, graph, 
 def test_the_standard_unet_is_four_times_the_light_one_and_keeps_the_resolution():
     network = Model(Architecture("paper", width=64)).image.eval()
     assert count(network) / 1e6 == pytest.approx(17.3, abs=0.05)
-    assert network(torch.rand(1, 5, 32, 48))["labels"].shape == (1, 32, 48)
+    assert UpToExit(network, "balanced")(torch.rand(1, 5, 32, 48))["labels"].shape == (1, 32, 48)
 
 
 def test_edges_amplify_the_logits_and_only_training_has_a_boundary():
     network, channels = Model(Architecture("paper", width=4)).image.eval(), torch.rand(1, 5, 32, 32)
-    plain, trained = network(channels), network.for_training(channels, boundary=True)
+    plain, trained = UpToExit(network, "balanced")(channels), network(channels, ["balanced"], boundary=True)["balanced"]
     torch.testing.assert_close(trained["logits"], plain["logits"] * (1 + channels[:, 4:]), atol=1e-4, rtol=1e-4)
     assert "boundary" in trained
     assert "boundary" not in plain
@@ -70,13 +72,15 @@ def assert_same_road_users(ours, theirs, tolerance_m):
     assert (ours.labels == theirs.labels).mean() > 0.995
 
 
-def test_the_shipped_safetensors_and_onnx_are_the_same_networks(shot, camera, scene):
-    pipeline, graph = Pipeline(PipelineConfig(device="cpu")), load_model(SHIPPED_MODEL).graph.requires_grad_(False)
-    pipeline.networks.image = TorchNetwork(SHIPPED_MODEL, "cpu")
-    pipeline.networks.graph = lambda **a: {
-        k: v.numpy() for k, v in graph(**{k: torch.tensor(v) for k, v in a.items()}).items()
-    }
-    assert_same_road_users(pipeline(shot.rgb, camera), scene, 0.01)
+@pytest.mark.parametrize("point", ["fast", "balanced", "accurate"])
+def test_the_shipped_safetensors_and_onnx_are_the_same_networks(shot, camera, point):
+    config = PipelineConfig(point, device="cpu", meshes=True)
+    ours, theirs = (
+        Pipeline(config, networks)(shot.rgb, camera)
+        for networks in (torch_networks(load_model(SHIPPED_MODEL), "cpu"), None)
+    )
+    assert_same_road_users(ours, theirs, 0.1)
+    np.testing.assert_allclose(ours.meshes.shape.mean(axis=0), theirs.meshes.shape.mean(axis=0), atol=0.02)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -15,7 +15,7 @@ from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.messages.camera import rgb_from_image
 from traffic3d_core.io.messages.graph import graph_from_message
 from traffic3d_core.io.messages.transforms import stamp_ns
-from traffic3d_core.offline.bag_to_bag import bag_to_bag
+from traffic3d_core.offline.bag_to_bag import BagToBag
 from traffic3d_core.offline.results import Job
 
 IMAGE, INFO, GRAPH = "/camera/image_raw", "/camera/camera_info", "/traffic3d/scene_graph"
@@ -36,7 +36,7 @@ def records(drive_bag):
 @pytest.fixture(scope="module")
 def result(drive_bag, tmp_path_factory):
     out = tmp_path_factory.mktemp("result")
-    main(["run", str(drive_bag), "--out", str(out), "--device", "cpu"])
+    main(["run", str(drive_bag), "--out", str(out), "--device", "cpu", "--no-tracking"])
     return out / "drive_traffic3d"
 
 
@@ -89,7 +89,7 @@ FORMATS = {
 
 def test_every_frame_gives_the_nodes_topics_and_pythons_scene(result, drive_bag, read_bag, pipeline):
     given, written = read_bag(drive_bag), read_bag(result)
-    names = ["/tf", *(f"/traffic3d/{name}" for name in ("markers", "overlay", "points", "scene_graph"))]
+    names = ["/tf", *(f"/traffic3d/{name}" for name in ("detections", "markers", "overlay", "points", "scene_graph"))]
     assert {topic: len(messages) for topic, messages in written.items()} == dict.fromkeys(names, 4)
     assert [stamp_ns(graph.header) for graph in written[GRAPH]] == [stamp_ns(image.header) for image in given[IMAGE]]
     scene = pipeline(rgb_from_image(given[IMAGE][2]), CameraOptions(fov=80).calibration().camera(960, 480))
@@ -159,7 +159,7 @@ def test_a_stopped_run_leaves_a_readable_bag_and_is_done_again(drive_bag, pipeli
 
     job = Job(drive_bag, Path("out"), CameraOptions(), pipeline.config)
     with pytest.raises(KeyboardInterrupt):
-        bag_to_bag(job, press_ctrl_c)
+        BagToBag()(job, press_ctrl_c)
     assert len(read_bag(Path("out/unfinished/drive_traffic3d"))[GRAPH]) == 1
     main(["run", str(drive_bag), "--out", "out"])
     assert [path.name for path in Path("out").iterdir()] == ["drive_traffic3d"]
@@ -183,3 +183,22 @@ def test_a_video_becomes_a_bag_with_its_times_and_never_over_another(shot, read_
     assert np.diff([stamp_ns(image.header) for image in bag[IMAGE]]).tolist() == [50_000_000] * 2
     assert bag[INFO][0].k[0] == pytest.approx(416)
     assert "already exists" in refusal("bag video drive.mp4 --fov 90 --out drive")
+
+
+def test_a_bags_odometry_gives_velocity_over_the_ground_and_ids_that_hold(drive_bag, read_bag):
+    main(["run", str(drive_bag), "--out", "."])
+    first, *_, last = (graph_from_message(message)["nodes"] for message in read_bag(Path("drive_traffic3d"))[GRAPH])
+    assert {node.get("velocity_kind") for node in last} == {"over_ground", None}
+    assert len({node["id"] for node in first} & {node["id"] for node in last if "velocity" in node}) >= 3
+
+
+def test_a_bag_without_tf_static_says_what_is_missing_and_topics_can_be_chosen(drive_bag, read_bag, capfd):
+    with Bag(drive_bag) as bag:
+        write_ros2("drive", list(bag.records([IMAGE, INFO, "/odom"])))
+    main(["run", "drive", "--out", "out", "--topics", "scene_graph", "obstacles", "depth"])
+    assert "/tf_static does not join base_link" in " ".join(capfd.readouterr().err.split())
+    written = read_bag(Path("out/drive_traffic3d"))
+    assert set(written) == {"/tf", GRAPH, "/traffic3d/obstacles", "/traffic3d/depth"}
+    assert written[GRAPH][-1].nodes[0].velocity_kind == 1
+    main(["run", "drive", "--out", "mounted", "--mount-pose", "0", "0", "0"])
+    assert read_bag(Path("mounted/drive_traffic3d"))[GRAPH][-1].nodes[0].velocity_kind == 2

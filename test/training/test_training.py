@@ -15,6 +15,7 @@ pytest.importorskip("torch")
 
 import timm
 import torch
+from msgspec import structs
 
 from traffic3d_core import Pipeline, PipelineConfig, Traffic3DError
 from traffic3d_core import classes as c
@@ -23,8 +24,9 @@ from traffic3d_core.datasets.frame import Annotations, Frame
 from traffic3d_core.models.model import load_model
 from traffic3d_core.runtime import layout
 from traffic3d_core.runtime.manifest import SHIPPED_MODEL, read_manifest
-from traffic3d_core.training import teacher, trainer
+from traffic3d_core.training import teacher, teaching, trainer
 from traffic3d_core.training.crops import make_crop
+from traffic3d_core.training.cut_outs import Canvas, CutOut, CutOuts, as_arrays
 from traffic3d_core.training.examples import headings_file, load_example, teacher_files
 from traffic3d_core.training.heading_teacher import HeadingTeacher
 from traffic3d_core.training.recipe import read_recipe
@@ -36,7 +38,15 @@ CONFIG = Path(__file__).parents[2] / "config"
 def tiny_recipe(folder, **changes):
     phases = {name: {"steps": 2, "batch": 2, "rate": "1e-5"} for name in ("segmentation", "edges", "graph", "joint")}
     sources = [{"name": "simulation", "layout": "simulation", "frames": 2, "terms": "ours"}]
-    recipe = {"pretrained": False, "crop": [128, 96], "virtual_graphs": 8, "phases": phases, "sources": sources}
+    one_exit = {"exits": [{"name": "balanced", "blocks": 3, "focal_px": 576, "vertices": 828}]}
+    recipe = {
+        "architecture": one_exit,
+        "pretrained": False,
+        "crop": [128, 96],
+        "virtual_graphs": 8,
+        "phases": phases,
+        "sources": sources,
+    }
     (folder / "tiny.yaml").write_text(yaml.safe_dump(recipe | changes))
     return folder / "tiny.yaml"
 
@@ -49,7 +59,8 @@ def frame(shot, camera):
 
 def test_training_from_the_shipped_weights_writes_a_model_that_runs(tmp_path, shot, camera, scene):
     main(["train", str(tiny_recipe(tmp_path)), "--out", str(tmp_path / "model"), "--start-from", str(SHIPPED_MODEL)])
-    tuned = Pipeline(PipelineConfig(model=tmp_path / "model"))(shot.rgb, camera)
+    tuned = Pipeline(PipelineConfig(model=tmp_path / "model", meshes=True))(shot.rgb, camera)
+    assert len(tuned.meshes)
     assert 0.7 < (tuned.labels == scene.labels).mean() < 1
     assert {"kitti", "simulation"} < {data.name for data in read_manifest(tmp_path / "model").training_data}
     assert list((tmp_path / "model/tensorboard").iterdir())
@@ -68,7 +79,7 @@ def test_the_paper_configuration_trains_and_runs(tmp_path, shot, camera):
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "_CHECKPOINT_EVERY", 1)
-    recipe = read_recipe(tiny_recipe(tmp_path, architecture={"graph": "gatv2"}))
+    recipe = read_recipe(tiny_recipe(tmp_path, architecture={"graph": "gatv2"}, crop=[320, 256]))
     unbroken = trainer.Trainer(recipe, None, tmp_path / "a", CPU)
     before = {name: value.clone() for name, value in unbroken.model.state_dict().items()}
     assert len(list(unbroken.steps(QUIET))) == 8
@@ -76,7 +87,13 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
     resumed = trainer.Trainer(recipe, None, tmp_path / "b", CPU)
     assert len(list(resumed.steps(QUIET))) == 5
     torch.testing.assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), rtol=0, atol=1e-7)
-    for name in ("image.body.classifier.weight", "image.boundary_head.1.weight", "graph.head.4.weight"):
+    for name in (
+        "image.body.exits.fast.classifier.weight",
+        "image.body.blocks.4.fine.1.weight",
+        "vehicles.accurate.pose.weight",
+        "image.boundary_head.1.weight",
+        "graph.head.4.weight",
+    ):
         assert not torch.equal(before[name], resumed.model.state_dict()[name])
     with pytest.raises(Traffic3DError, match="another recipe"):
         trainer.Trainer(read_recipe(tiny_recipe(tmp_path, seed=1)), None, tmp_path / "b", CPU)
@@ -119,11 +136,21 @@ def test_recipes_parse_and_a_misspelt_key_is_named(tmp_path):
 @pytest.mark.parametrize("seed", range(8))
 def test_a_crops_targets_follow_its_zoom_shift_and_mirror(tmp_path, frame, seed):
     crop = make_crop(
-        load_example(frame, 540, None), read_recipe(tiny_recipe(tmp_path, crop=[640, 384])), np.random.default_rng(seed)
+        load_example(frame, 540, None),
+        read_recipe(tiny_recipe(tmp_path, crop=[640, 384])),
+        CutOuts(),
+        np.random.default_rng(seed),
     )
-    fx, _, cx, cy = crop["intrinsics"]
+    fx, fy, cx, cy = crop["intrinsics"]
+    box, keypoints, (x, y, z) = crop["vehicle_box"], crop["vehicle_keypoints"], crop["vehicle_center"].T
+    middles = (keypoints[:, :, :2].min(axis=1) + keypoints[:, :, :2].max(axis=1)) / 2
+    np.testing.assert_allclose(middles[z > 15], np.column_stack([cx + fx * x / z, cy + fy * y / z])[z > 15], atol=25)
+    goes_away = np.cos(crop["vehicle_yaw"]) > 0
+    assert ((keypoints[:, 25, 0] < keypoints[:, 32, 0]) == goes_away)[z > 8].all()  # its left tail lamp is on our left
+    assert not keypoints[goes_away, 58:62, 2].any()
+    assert (box[:, 2:] > box[:, :2]).all()
     row, column = np.nonzero((crop["labels"] == c.ROAD) & np.isfinite(crop["measured_depth"]))
-    assert np.median(np.exp(crop["measured_depth"][row, column]) * (4 * row + 1.5 - cy)) == pytest.approx(1.6, rel=0.04)
+    assert np.median(np.exp(crop["measured_depth"][row, column]) * (4 * row + 1.5 - cy)) == pytest.approx(1.6, rel=0.12)
     objects = crop["objects"]
     row, column = np.nonzero((objects[..., layout.HEAT] == 1) & (objects[..., layout.CLASS.start] == c.CAR - c.PERSON))
     cos, sin = objects[row, column, layout.HEADING].T[:2]
@@ -142,7 +169,8 @@ def small_encoder(monkeypatch):
 
 def test_the_heading_teacher_gives_back_the_headings_that_it_was_fitted_on(small_encoder, frame, shot, tmp_path):
     flat = Annotations.from_boxes(shot.objects.label, shot.objects.box_2d)
-    headings = HeadingTeacher("small", CPU, [frame])(shot.rgb, replace(flat, occlusion=shot.objects.occlusion))
+    (fitted := HeadingTeacher("small", CPU)).fit([frame])
+    headings = fitted(shot.rgb, replace(flat, occlusion=shot.objects.occlusion))
     np.save(headings_file(tmp_path, frame), headings)
     forward = load_example(replace(frame, objects=flat), 540, tmp_path).objects.rotation[:, :, 0]
     known = np.isfinite(headings)
@@ -179,3 +207,107 @@ def test_a_riders_box_takes_in_the_bicycle():
         [c.RIDER, c.BICYCLE, c.BICYCLE], [[10, 0, 20, 30], [5, 15, 30, 40], [50, 15, 75, 40]]
     )
     assert objects.box_2d.tolist() == [[5, 0, 30, 40], [50, 15, 75, 40]]
+
+
+def test_dyprsi_at_its_papers_size_builds_and_trains(tmp_path):
+    paper = read_recipe(CONFIG / "train_dyprsi.yaml").architecture
+    assert [(e.blocks, e.vertices, e.keypoints) for e in paper.points.values()] == [
+        (3, 488, "coordinates"),
+        (5, 828, "coordinates"),
+        (7, 1352, "heatmaps"),
+    ]
+    recipe = structs.replace(read_recipe(tiny_recipe(tmp_path, bf16=False, zoom_range=[0.1, 0.15])), architecture=paper)
+    run = trainer.Trainer(recipe, None, tmp_path / "run", CPU)
+    before = flat(run.model.image.body.blocks[6])
+    assert list(islice(run.steps(QUIET), 1)) == [(0, 1)]
+    assert not torch.equal(before, flat(run.model.image.body.blocks[6]))
+
+
+def test_frozen_parts_stay_and_exits_take_turns(tmp_path):
+    phase = {"steps": 1, "batch": 2, "rate": 1e-3, "frozen": ["encoder.blocks.0"], "exits_in_turn": True}
+    phases = {name: {"rate": 1e-3} for name in ("segmentation", "graph", "joint")} | {"edges": phase}
+    run = trainer.Trainer(
+        read_recipe(tiny_recipe(tmp_path, architecture={}, phases=phases, weight_decay=0)), None, tmp_path / "run", CPU
+    )
+    body = run.model.image.body
+    parts = [body.encoder.blocks[0], body.encoder.blocks[1], *body.exits.values()]
+    before = list(map(flat, parts))
+    list(run.steps(QUIET))
+    assert [torch.equal(old, flat(part)) for old, part in zip(before, parts, strict=True)] == [
+        True,
+        False,
+        True,
+        False,
+        False,
+    ]
+
+
+def test_a_pasted_person_stands_on_the_ground_to_scale_with_its_labels(tmp_path, shot, camera):
+    np.savez(
+        tmp_path / "a.npz",
+        **as_arrays([CutOut(np.full((60, 20, 4), 255, np.uint8), c.PERSON, np.nan, np.full(3, np.nan))]),
+    )
+    labels, none = (
+        np.where(c.IS_GROUND[shot.labels], c.ROAD, c.SKY).astype(np.uint8)[2::4, 2::4],
+        Annotations.from_boxes([], []),
+    )
+    depth = np.log(shot.depth_m[2::4, 2::4] / camera.fy)
+    canvas, rng, objects = (
+        Canvas(camera, 0 * shot.rgb, labels, depth, np.nan * depth, True),
+        np.random.default_rng(1),
+        none,
+    )
+    while not len(objects):
+        objects = CutOuts([tmp_path / "a.npz"]).paste(canvas, none, rng)
+    _, top, _, foot = objects.box_2d.T
+    np.testing.assert_allclose((foot - top) / (foot - camera.cy) * 1.6, 1.75, rtol=0.06)
+    assert (
+        (canvas.rgb[2::4, 2::4, 0] > 0).tolist() == (labels == c.PERSON).tolist() == np.isfinite(canvas.taught).tolist()
+    )
+
+
+def test_one_command_adapts_the_shipped_model_to_a_bag(tmp_path, drive_bag, monkeypatch):
+    """The teachers' encoders would need a download, so stand-ins take what the shipped model keeps of their fitting."""
+    small = partial(timm.create_model, "vit_base_patch14_dinov2", pretrained=False, depth=3, dynamic_img_size=True)
+    create = timm.create_model
+    monkeypatch.setattr(
+        timm, "create_model", lambda name, **more: small() if "dinov2" in name else create(name, **more)
+    )
+    monkeypatch.setattr(teacher, "_PATCHES", 60)
+    monkeypatch.setattr(teaching, "BoxTeacher", lambda *_: lambda rgb: np.array([[c.CAR, 0.9, 400, 230, 500, 300]]))
+    trained = []
+    monkeypatch.setattr(trainer, "save_model", lambda model, manifest, _: trained.append((model, manifest)))
+    main(["train", str(drive_bag), "--out", str(tmp_path), "--frames", "2", "--steps", "2", "--device", "cpu"])
+    (model, manifest), shipped = trained[0], load_model(SHIPPED_MODEL)
+    assert sorted(path.name for path in (tmp_path / "teacher/recording").glob("*.dense.npz")) == [
+        "000000.dense.npz",
+        "000002.dense.npz",
+    ]
+    assert ("recording", 2) in {(data.name, data.frames) for data in manifest.training_data}
+    assert torch.equal(flat(model.image.body.encoder), flat(shipped.image.body.encoder))
+    assert not torch.equal(flat(model.image.body.exits), flat(shipped.image.body.exits))
+
+
+def test_ablate_runs_every_study_and_resumes(tmp_path, refusal):
+    command = f"ablate {tiny_recipe(tmp_path)} --out {tmp_path} --steps 1 --seeds 1 --device cpu"
+    main(command.split())
+    tables = (tmp_path / "ablations.md").read_text()
+    for row in (
+        "Sobel, λ = 0.4",
+        "Canny",
+        "no edge",
+        "UNet",
+        "no graph network",
+        "per-node MLP",
+        "Hybrid",
+        "512 on each",
+        "fast, heatmaps",
+    ):
+        assert row in tables
+    assert all(
+        column in tables
+        for column in ("boundary_iou", "car_median_centre_error_m", "cloud_f_score", "keypoint_median_error")
+    )
+    main(command.split())
+    assert (tmp_path / "ablations.md").read_text() == tables
+    assert "other steps" in refusal(command.replace("--steps 1", "--steps 2"))

@@ -12,6 +12,7 @@ import tyro
 from rich.table import Table
 
 from traffic3d_core.arrays import Array
+from traffic3d_core.classes import IS_VEHICLE
 from traffic3d_core.cli.console import console, errors, needs_extra
 from traffic3d_core.cli.settings import Settings
 from traffic3d_core.errors import Traffic3DError
@@ -21,7 +22,6 @@ from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.inputs import find_files, read_frames
 from traffic3d_core.pipeline import Pipeline
-from traffic3d_core.classes import IS_VEHICLE
 from traffic3d_core.runtime.manifest import read_manifest
 from traffic3d_core.runtime.networks import default_threads
 
@@ -37,7 +37,11 @@ def _frames(inputs: tuple[Path, ...], calib: Path | None, fov: float | None) -> 
         return [
             (render(make_street(seed), _KITTI_LIKE, Ground.from_mounting(1.65)).rgb, _KITTI_LIKE) for seed in range(4)
         ]
-    frames = (frame[1:] for path in find_files(inputs) for frame in read_frames(path, CameraOptions(calib, fov)))
+    frames = (
+        (frame.rgb, frame.camera)
+        for path in find_files(inputs)
+        for frame in read_frames(path, CameraOptions(calib, fov))
+    )
     return list(islice(frames, _MAX_FRAMES))
 
 
@@ -82,7 +86,8 @@ def benchmark(
         table.add_row(name, f"{np.median(ms):.1f}", f"{np.percentile(ms, 99):.1f}", str(len(ms)), ratio)
     vehicles = np.mean([IS_VEHICLE[pipelines["balanced"](*frame).primitives.label].sum() for frame in frames])
     console.print(
-        f"the whole pipeline, with {pipelines['balanced'].networks.backend}; {len(frames)} {'given' if inputs else 'simulated'} "
-        f"frames of {camera.width}x{camera.height}, with {vehicles:.1f} vehicles on average",
+        f"the whole pipeline, with {pipelines['balanced'].networks.backend}; "
+        f"{len(frames)} {'given' if inputs else 'simulated'} frames of {camera.width}x{camera.height}, "
+        f"with {vehicles:.1f} vehicles on average",
         table,
     )

@@ -9,22 +9,22 @@ from typing import Annotated
 
 import tyro
 
-from traffic3d_core.arrays import Array
 from traffic3d_core.cli.console import console, errors, progress_bars
 from traffic3d_core.cli.jobs import run_jobs
 from traffic3d_core.cli.settings import Flat, Settings
 from traffic3d_core.config import PipelineConfig
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.io.calibration_files import CameraOptions
-from traffic3d_core.io.inputs import find_bags, find_files, is_image, read_frames
+from traffic3d_core.io.inputs import FileFrame, find_bags, find_files, is_image, read_frames
 from traffic3d_core.io.mesh_files import MeshFormat, encode_meshes
 from traffic3d_core.io.pictures import draw_overlay
 from traffic3d_core.io.results import write_results
-from traffic3d_core.offline.bag_to_bag import bag_to_bag
+from traffic3d_core.offline.bag_to_bag import BagToBag
 from traffic3d_core.offline.fleet import Cluster
 from traffic3d_core.offline.overlap import in_lanes, pipeline_for_lanes
 from traffic3d_core.offline.results import make_jobs
+from traffic3d_core.stages.sight import Sight
+from traffic3d_core.tracking.tracker import Tracker
 
 
 def run(
@@ -33,6 +33,7 @@ def run(
     camera: Flat[CameraOptions],
     settings: Settings,
     cluster: Flat[Cluster],
+    sequences: Flat[BagToBag],
     features: bool = False,
     picture: bool = True,
     overwrite: bool = False,
@@ -52,16 +53,25 @@ def run(
         raise Traffic3DError("give at least one image, video, bag or folder")
     bags, others = find_bags(inputs)
     files = find_files(others)
-    failed = _run_files(files, out, camera, settings, features, picture, mesh_format) if files else 0
+    failed = (
+        _run_files(files, out, camera, settings, features, picture, mesh_format, sequences.tracking) if files else 0
+    )
     if bags:
         jobs = make_jobs(bags, out, camera, settings, overwrite)
-        failed += len(jobs) - len(run_jobs(bag_to_bag, jobs, cluster))
+        failed += len(jobs) - len(run_jobs(sequences, jobs, cluster))
     if failed:
         raise SystemExit(1)
 
 
 def _run_files(
-    files: list[Path], out: Path, options: CameraOptions, config: PipelineConfig, features: bool, picture: bool, mesh_format: MeshFormat
+    files: list[Path],
+    out: Path,
+    options: CameraOptions,
+    config: PipelineConfig,
+    features: bool,
+    picture: bool,
+    mesh_format: MeshFormat,
+    tracking: bool,
 ) -> int:
     """Returns how many could not be processed. One bad file does not cost the others their results."""
     folder = options.calib if options.calib and options.calib.is_dir() else None
@@ -69,7 +79,7 @@ def _run_files(
         options.calibration()
     pipeline, problems, written = pipeline_for_lanes(config), [], 0
 
-    def frames() -> Iterator[tuple[str, Array, Camera]]:
+    def frames() -> Iterator[FileFrame]:
         for path in files:
             try:
                 yield from read_frames(path, replace(options, calib=folder / f"{path.stem}.txt") if folder else options)
@@ -77,16 +87,21 @@ def _run_files(
                 problems.append(error)
                 errors.print(f"traffic3d: {error}")
 
-    def process(frame: tuple[str, Array, Camera]) -> None:
-        stem, rgb, camera = frame
-        scene = pipeline(rgb, camera)
+    def tracked() -> Iterator[tuple[FileFrame, Sight]]:
+        tracker = Tracker()  # each video's time starts again, and so do its tracks
+        for future in in_lanes(lambda frame: (frame, pipeline.look(frame.rgb, frame.camera)), frames()):
+            frame, sight = future.result()
+            yield frame, tracker.update(sight, frame.time_s) if tracking and frame.time_s is not None else sight
+
+    def write(seen: tuple[FileFrame, Sight]) -> None:
+        (stem, rgb, _, _), scene = seen[0], pipeline.describe(seen[1])
         overlay = draw_overlay(rgb, scene) if picture else None
         meshes = (mesh_format, encode_meshes(scene, mesh_format)) if scene.meshes else None
         write_results(out, stem, scene.to_dict(), scene.cloud, overlay, features, meshes)
 
     with progress_bars() as progress:
         total = len(files) if all(map(is_image, files)) else None
-        for future in progress.track(in_lanes(process, frames()), total, description="frames"):
+        for future in progress.track(in_lanes(write, tracked()), total, description="frames"):
             future.result()
             written += 1
     if written:

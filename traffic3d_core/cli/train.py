@@ -2,56 +2,83 @@
 
 from __future__ import annotations
 
-import ctypes
-import sys
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import tyro
 
 from traffic3d_core.cli.console import console, needs_extra, progress_bars
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.io.bags.reader import is_bag
+from traffic3d_core.io.calibration_files import CameraOptions
+from traffic3d_core.io.inputs import is_media
+from traffic3d_core.memory import keep_freed_memory
+from traffic3d_core.runtime.manifest import SHIPPED_MODEL
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+if TYPE_CHECKING:
+    import torch
+
+Device = Literal["auto", "cpu", "cuda"]
 
 
-def _keep_freed_memory() -> None:
-    """By default glibc hands large blocks back, and each step then faults its activations in again."""
-    if sys.platform == "linux":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-
-
-def train(
-    recipe: tyro.conf.Positional[Path],
-    out: Path,
-    data: Path | None = None,
-    start_from: Path | None = None,
-    device: Literal["auto", "cpu", "cuda"] = "auto",
-) -> None:
-    """Train a model from a recipe. Run the same command again to resume.
-
-    Args:
-        recipe: A YAML recipe, such as config/train_default.yaml.
-        out: The model folder to write. The checkpoint and TensorBoard logs go there too.
-        data: The folder that the recipe's data sets are under.
-        start_from: A model folder whose weights to start from.
-        device: auto is CUDA where torch finds it.
-    """
-    with needs_extra("train"):
-        import torch
-
-        from traffic3d_core.training import distributed
-        from traffic3d_core.training.recipe import read_recipe
-        from traffic3d_core.training.trainer import Trainer
+def torch_device(device: Device) -> torch.device:
+    """The one that was asked for."""
+    import torch
 
     if device == "cuda" and not torch.cuda.is_available():
         raise Traffic3DError("device is cuda, but torch finds no GPU")
-    chosen = torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
-    _keep_freed_memory()
-    with distributed.joined(chosen) as own_device:
-        trainer, is_first = Trainer(read_recipe(recipe), data, out, own_device, start_from), distributed.rank() == 0
+    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def train(
+    recipe: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="RECIPE_OR_RECORDING")],
+    out: Path,
+    data: Path | None = None,
+    start_from: Path | None = None,
+    device: Device = "auto",
+    calib: Path | None = None,
+    fov: float | None = None,
+    rectified: bool = False,
+    image_topic: str | None = None,
+    camera_info_topic: str | None = None,
+    frames: int = 200,
+    steps: int = 1000,
+) -> None:
+    """Train a model from a recipe, or adapt one to an unlabelled recording. Run the same command again to resume.
+
+    Args:
+        recipe: A YAML recipe, such as config/train_default.yaml; or a bag, a video or a folder of images.
+        out: The model folder to write. The checkpoint and TensorBoard logs go there too.
+        data: The folder that a recipe's data sets are under.
+        start_from: A model folder whose weights to start from. For a recording, the shipped one by default.
+        device: auto is CUDA where torch finds it.
+        calib: A recording's calibration, if it has no CameraInfo.
+        fov: Or its horizontal field of view, in degrees.
+        rectified: Its images are already undistorted.
+        image_topic: In a bag with several cameras.
+        camera_info_topic: In a bag, if it is not beside the image topic.
+        frames: How many of a recording's frames to learn from.
+        steps: How long to learn from them.
+    """
+    with needs_extra("train"):
+        from traffic3d_core.training import distributed
+        from traffic3d_core.training.adapting import adapting_recipe
+        from traffic3d_core.training.recipe import read_recipe
+        from traffic3d_core.training.trainer import Trainer
+
+    camera = CameraOptions(calib, fov, rectified, image_topic=image_topic, camera_info_topic=camera_info_topic)
+    if recipe.is_dir() or is_bag(recipe) or is_media(recipe):
+        start_from = start_from or SHIPPED_MODEL
+        settings = adapting_recipe(recipe, camera, start_from, frames, steps)
+    elif camera != CameraOptions() or (frames, steps) != (200, 1000):
+        raise Traffic3DError(
+            "the camera's options, --frames and --steps are for a recording: a recipe has keys of its own"
+        )
+    else:
+        settings = read_recipe(recipe)
+    keep_freed_memory()
+    with distributed.joined(torch_device(device)) as own_device:
+        trainer, is_first = Trainer(settings, data, out, own_device, start_from), distributed.rank() == 0
         with progress_bars(hidden=not is_first) as progress:
             trainer.run(progress)
     if is_first:

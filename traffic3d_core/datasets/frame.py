@@ -90,6 +90,13 @@ class Frame:
     """N×3 measured surface points in the optical frame."""
     ground: Ground | None = None
 
+    @property
+    def has_poses(self) -> bool:
+        """Whether it has a camera, and its road users have 3D boxes."""
+        if self.objects is None or self.camera is None:
+            return False
+        return bool(np.isfinite(self.objects.center[self.objects.label != c.UNLABELLED]).all())
+
 
 def cut_off_share(center: Array, size: Array, rotation: Array, camera: Camera) -> Array:
     """How much of each 3D box's outline lies outside the picture."""

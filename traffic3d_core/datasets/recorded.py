@@ -120,19 +120,22 @@ def recorded_frames(
     scan_at, graph_at = _nearest(bag, lidar), _nearest(bag, truth)
     for image in images:
         try:
-            header, rgb, camera = image.decode()
+            decoded = image.decode()
         except Traffic3DError as error:
             causes.append(str(error))
             continue
+        header, rgb, camera = decoded.header, decoded.rgb, decoded.camera
         frame = Frame(f"{images.image_topic} at {stamp_ns(header) / 1e9:.3f} s", rgb.view, camera)
         if scan := scan_at(stamp_ns(header)):
             if (camera_from_lidar := look_up(transforms, header.frame_id, scan.header.frame_id)) is None:
                 raise Traffic3DError(
                     f"{bag.path}: /tf_static does not join {scan.header.frame_id} to {header.frame_id}"
                 )
+            camera_from_lidar[:3, 3] -= decoded.position
             frame = replace(frame, points=partial(_scan_points, scan, camera_from_lidar))
         if graph := graph_at(stamp_ns(header)):
             if graph.header.frame_id != header.frame_id:
                 raise Traffic3DError(f"{bag.path}: {truth[0]} is in {graph.header.frame_id}, not in {header.frame_id}")
-            frame = replace(frame, objects=annotations_from_graph(graph_from_message(graph), camera))
+            objects = annotations_from_graph(graph_from_message(graph), camera)
+            frame = replace(frame, objects=replace(objects, center=objects.center - decoded.position))
         yield frame

@@ -49,5 +49,3 @@ def labelled_keypoints(chosen: Annotations, others: Annotations, camera: Camera)
     is_visible &= ~(covers & (others.box_2d[:, 3] > chosen.box_2d[:, None, None, 3] + 1)).any(axis=2)
     is_visible &= ((pixels >= 0) & (pixels < (camera.width, camera.height))).all(axis=2)
     return np.where(np.isnan(chosen.keypoints), np.dstack([pixels, is_visible]), chosen.keypoints)
-
-

@@ -46,7 +46,10 @@ def _silhouettes(triangles: bytes) -> Array:
 def shape_similarities(ours: Sequence[Array], theirs: Sequence[Array]) -> Array:
     """For each pair of meshes, the mean IoU of their silhouettes from ten sides."""
     a, b = (
-        np.reshape([_silhouettes(np.ascontiguousarray(mesh, np.float64).tobytes()) for mesh in meshes], (-1, _VIEWS, _SIDE_PX**2))
+        np.reshape(
+            [_silhouettes(np.ascontiguousarray(mesh, np.float64).tobytes()) for mesh in meshes],
+            (-1, _VIEWS, _SIDE_PX**2),
+        )
         .transpose(1, 0, 2)
         .astype(np.float32)
         for meshes in (ours, theirs)
@@ -79,7 +82,9 @@ def a3dp_parts(cars: Cars, truth: Annotations) -> dict[str, Part]:
     BAAM's relative error is an L1 norm over the range, where the official one is Euclidean.
     """
     truth, near = truth[truth.center[:, 2] < _MAX_DEPTH_M], cars.center[:, 2] < _MAX_DEPTH_M
-    similarity = shape_similarities(cars.triangles, [body.triangles * size for body, size in zip(truth.body, truth.size, strict=True)])
+    similarity = shape_similarities(
+        cars.triangles, [body.triangles * size for body, size in zip(truth.body, truth.size, strict=True)]
+    )
     cosines = (np.einsum("aij,bij->ab", cars.rotation, truth.rotation) - 1) / 2
     degrees, offset = np.degrees(np.arccos(np.clip(cosines, -1, 1))), cars.center[:, None] - truth.center
     parts, score = {}, cars.score[near]
@@ -87,7 +92,9 @@ def a3dp_parts(cars: Cars, truth: Annotations) -> dict[str, Part]:
         for rules, turns in _ROTATION_DEG.items():
             moved = np.linalg.norm(offset, 1 if (kind, rules) == ("rel", "baam") else 2, axis=2)
             moved = moved / np.linalg.norm(truth.center, axis=1) if kind == "rel" else moved
-            is_right = matches(score, np.dstack([-similarity, moved, degrees])[near], np.column_stack([-_SHAPE, moves, turns]))
+            is_right = matches(
+                score, np.dstack([-similarity, moved, degrees])[near], np.column_stack([-_SHAPE, moves, turns])
+            )
             for suffix, levels in (("", slice(None)), ("/loose", [_LOOSE]), ("/strict", [_STRICT])):
                 parts[f"a3dp_{kind}_{rules}{suffix}"] = coco_precision(score, is_right[:, levels], len(truth))
     return parts

@@ -121,6 +121,27 @@ def _label_parts(scene: Scene, truth: Array, scheme: pixels.LabelScheme) -> tupl
     return parts, 10 * wrong, f"{wrong:.0%} of pixels mislabelled"
 
 
+def with_camera(frame: Frame, fov_deg: float = NOMINAL_FOV_DEG) -> tuple[Array, Camera]:
+    """A frame's picture, and its own camera or a nominal one."""
+    rgb = frame.image()
+    return rgb, frame.camera or Camera.from_fov(rgb.shape[1], rgb.shape[0], fov_deg)
+
+
+def frame_parts(scene: Scene, frame: Frame, scheme: pixels.LabelScheme) -> tuple[dict[str, Part], float, str]:
+    """What one frame adds to each figure; how badly it went; and in what way."""
+    try:
+        points = frame.points() if frame.points else np.zeros((0, 3))
+        results = [] if frame.objects is None else [_object_parts(scene, frame.objects)]
+        results += [_point_parts(scene, points)] if frame.points else []
+        results += [_label_parts(scene, frame.labels(), scheme)] if frame.labels else []
+    except Traffic3DError as error:
+        raise Traffic3DError(f"frame {frame.name}: {error}") from error
+    parts = {name: part for found, _, _ in results for name, part in found.items()}
+    if scene.meshes is not None and frame.objects is not None and frame.has_poses:
+        parts |= vehicle_parts(scene, frame.objects, points)
+    return parts, float(sum(result[1] for result in results)), "; ".join(result[2] for result in results)
+
+
 def score_frames(
     pipeline: Pipeline, frames: Iterable[Frame], scheme: pixels.LabelScheme, fov_deg: float = NOMINAL_FOV_DEG
 ) -> Scores:
@@ -129,26 +150,17 @@ def score_frames(
     for frame in frames:
         if frame.objects is None and not frame.points and not frame.labels:
             continue
-        rgb = frame.image()
-        camera = frame.camera or Camera.from_fov(rgb.shape[1], rgb.shape[0], fov_deg)
+        rgb, camera = with_camera(frame, fov_deg)
         if frame.camera is None:
             scores.nominal_fov_deg = fov_deg
         started = time.perf_counter()
         scene = pipeline(rgb, camera)
         scores.seconds.append(time.perf_counter() - started)
-        try:
-            results = [] if frame.objects is None else [_object_parts(scene, frame.objects)]
-            results += [_point_parts(scene, frame.points())] if frame.points else []
-            results += [_label_parts(scene, frame.labels(), scheme)] if frame.labels else []
-            if scene.meshes is not None and frame.objects is not None:
-                results.append((vehicle_parts(scene, frame.objects, frame.points() if frame.points else np.zeros((0, 3))), 0, ""))
-        except Traffic3DError as error:
-            raise Traffic3DError(f"frame {frame.name}: {error}") from error
-        scores.frames.append({name: part for parts, _, _ in results for name, part in parts.items()})
-        badness = float(sum(result[1] for result in results))
+        parts, badness, reason = frame_parts(scene, frame, scheme)
+        scores.frames.append(parts)
         if len(scores.worst) < WORST_FRAMES or badness > scores.worst[-1].badness:
             jpeg = encode_image(beside_birds_eye(draw_overlay(rgb, scene), scene.to_dict(), scene.cloud), ".jpg")
-            picture = Picture(badness, frame.name, "; ".join(result[2] for result in results if result[2]), jpeg)
+            picture = Picture(badness, frame.name, reason, jpeg)
             scores.worst = heapq.nlargest(WORST_FRAMES, [*scores.worst, picture])
     return scores
 

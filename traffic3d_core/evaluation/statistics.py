@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 from msgspec import Struct
@@ -80,7 +80,10 @@ def _average_precision(rows: Array, weight: Array, levels: Array = _RECALL_LEVEL
 
 
 def _coco_precision(rows: Array, weight: Array) -> float:
-    each = [_average_precision(rows[:, [0, column, -1]], weight, np.linspace(0, 1, 101)) for column in range(1, rows.shape[1] - 1)]
+    each = [
+        _average_precision(rows[:, [0, column, -1]], weight, np.linspace(0, 1, 101))
+        for column in range(1, rows.shape[1] - 1)
+    ]
     return float(np.mean(each))
 
 
@@ -101,20 +104,32 @@ class Figure(Struct):
     frames: int
 
 
-def _figure(parts: Sequence[Part]) -> Figure | None:
-    rows, statistic = np.array([row for part in parts for row in part.rows]), _STATISTICS[parts[0].statistic]
+def _gathered(frames: Iterable[dict[str, Part]]) -> Iterator[tuple[str, list[Part], Array, float]]:
+    """The name, parts, rows and value of each figure that is defined."""
+    gathered: dict[str, list[Part]] = defaultdict(list)
+    for found in frames:
+        for name, part in found.items():
+            gathered[name].append(part)
+    for name, parts in gathered.items():
+        rows = np.array([row for part in parts for row in part.rows])
+        if len(rows) and np.isfinite(value := _STATISTICS[parts[0].statistic](rows, np.ones(len(rows), np.int64))):
+            yield name, parts, rows, float(value)
+
+
+def _interval(parts: Sequence[Part], rows: Array) -> tuple[float, float]:
     frame = np.repeat(np.arange(len(parts)), [len(part.rows) for part in parts])
-    if not len(rows) or not np.isfinite(value := statistic(rows, np.ones(len(rows), np.int64))):
-        return None
     draws = np.random.default_rng(0).multinomial(len(parts), np.full(len(parts), 1 / len(parts)), _RESAMPLES)
-    low, high = np.nanpercentile([statistic(rows, times[frame]) for times in draws], (2.5, 97.5)).tolist()
-    return Figure(float(value), (low, high), len(parts))
+    low, high = np.nanpercentile(
+        [_STATISTICS[parts[0].statistic](rows, times[frame]) for times in draws], (2.5, 97.5)
+    ).tolist()
+    return low, high
 
 
 def figures(frames: Iterable[dict[str, Part]]) -> dict[str, Figure]:
     """Each figure that the frames' parts define."""
-    gathered: dict[str, list[Any]] = defaultdict(list)
-    for parts in frames:
-        for name, part in parts.items():
-            gathered[name].append(part)
-    return {name: figure for name, parts in gathered.items() if (figure := _figure(parts))}
+    return {name: Figure(value, _interval(parts, rows), len(parts)) for name, parts, rows, value in _gathered(frames)}
+
+
+def values(frames: Iterable[dict[str, Part]]) -> dict[str, float]:
+    """The same, without their intervals."""
+    return {name: value for name, _, _, value in _gathered(frames)}

@@ -49,7 +49,10 @@ def _lidar_parts(shapes: Array, matching: Matching, lidar: Array) -> dict[str, P
             to_mesh = [mesh_distances(points, (shape * size)[faces(len(shape))]).mean() for size in sizes]
             gaps_m.append([*to_mesh, *(cuboid_distances(points, size).mean() for size in sizes)])
     names = [f"lidar_to_{surface}_m{size}" for surface in ("mesh", "cuboid") for size in ("", "/labelled_size")]
-    return {name: ratio(total, len(gaps_m)) for name, total in zip(names, np.reshape(gaps_m, (-1, 4)).sum(axis=0), strict=True)}
+    return {
+        name: ratio(total, len(gaps_m))
+        for name, total in zip(names, np.reshape(gaps_m, (-1, 4)).sum(axis=0), strict=True)
+    }
 
 
 def vehicle_parts(scene: Scene, truth: Annotations, lidar: Array) -> dict[str, Part]:
@@ -61,7 +64,10 @@ def vehicle_parts(scene: Scene, truth: Annotations, lidar: Array) -> dict[str, P
     errors = np.linalg.norm(meshes.keypoints[..., :2] - wanted[..., :2], axis=2)
     errors /= np.sqrt((true.box_2d[:, 2:] - true.box_2d[:, :2]).prod(axis=1))[:, None]
     errors = errors[wanted[..., 2] > 0]
-    parts = {"keypoint_median_error": median(errors), "keypoints_within_5_percent": ratio((errors < 0.05).sum(), len(errors))}
+    parts = {
+        "keypoint_median_error": median(errors),
+        "keypoints_within_5_percent": ratio((errors < 0.05).sum(), len(errors)),
+    }
     if len(lidar):
         parts |= _lidar_parts(meshes.shape, matching, lidar)
     if len(truth) and truth.has_body.all():

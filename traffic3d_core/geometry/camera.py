@@ -49,6 +49,15 @@ class Camera:
                 f"fx={self.fx:g}, fy={self.fy:g} is too short for a {self.width}x{self.height} image: "
                 "give focal lengths in pixels"
             )
+        side = max(self.width, self.height)
+        if (
+            max(self.fx, self.fy) > min(500 * side, 8 * min(self.fx, self.fy))
+            or max(abs(self.cx), abs(self.cy)) > 50 * side
+        ):
+            raise Traffic3DError(
+                f"fx={self.fx:g}, fy={self.fy:g}, cx={self.cx:g}, cy={self.cy:g} "
+                f"is no camera of a {self.width}x{self.height} image"
+            )
         if self.mount_height_m is not None and not 0.05 <= self.mount_height_m <= 30:
             raise Traffic3DError(f"the mount height must be 0.05 to 30 metres, not {self.mount_height_m}")
         if not is_pinhole:

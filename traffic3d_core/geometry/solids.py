@@ -44,6 +44,8 @@ def prism(
     return hull([(x, y + side * width / 2, z) for x, z in side_view for side in (-1, 1)], colour, label)
 
 
-def block(x: tuple[float, float], z: tuple[float, float], width: float, colour: Colour, label: int, y: float = 0) -> Solid:
+def block(
+    x: tuple[float, float], z: tuple[float, float], width: float, colour: Colour, label: int, y: float = 0
+) -> Solid:
     """A box between these ends."""
     return prism([(a, b) for a in x for b in z], width, colour, label, y)

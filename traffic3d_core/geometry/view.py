@@ -15,8 +15,12 @@ from traffic3d_core.geometry.boxes import clip, side_middles
 from traffic3d_core.geometry.camera import Camera
 
 STRIDE = 32  # the network halves its input five times
-_AREA_RANGE = (0.583, 1.2345)  # pixels over focal length squared: a long lens keeps its detail, and a wide one its speed
+_AREA_RANGE = (
+    0.583,
+    1.2345,
+)  # pixels over focal length squared: a long lens keeps its detail, and a wide one its speed
 _MAX_ENLARGEMENT = 1.5
+_MAX_ASPECT = 100
 _MAX_SLOPES = (1.75, 1.2)  # a fisheye is cut to 120 by 100 degrees, beyond which a pinhole image is all smear
 
 
@@ -50,6 +54,8 @@ class View:
         self.source = source
         pinhole = _undistorted(source)
         across, down = pinhole.width / pinhole.fx, pinhole.height / pinhole.fy
+        if not 1 / _MAX_ASPECT < across / down < _MAX_ASPECT:
+            raise Traffic3DError(f"a {source.width}x{source.height} image is too narrow a strip to show a scene")
         shortest, longest = (focal_px * math.sqrt(area / (across * down)) for area in _AREA_RANGE)
         focal_px = min(max(focal_px, shortest), longest, _MAX_ENLARGEMENT * source.fy)
         self.camera = pinhole.resized(*(STRIDE * max(2, round(side * focal_px / STRIDE)) for side in (across, down)))

@@ -8,12 +8,16 @@ from dataclasses import dataclass, replace
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.camera import Camera
 
+_LONGEST_BASELINE_M = 10.0
+_KEPT = 4
+
 
 @dataclass(frozen=True)
 class FieldOfView:
     """A horizontal field of view, in place of a calibration."""
 
     degrees: float
+    position = (0.0, 0.0, 0.0)
 
     def __post_init__(self) -> None:
         self.camera(100, 100)
@@ -42,6 +46,17 @@ class Calibration:
 
     def __post_init__(self) -> None:
         self._intrinsics()
+        if self.size:
+            self.camera(*(self.roi[2:] if self.roi else self.size))
+        if not math.hypot(*self.position) < _LONGEST_BASELINE_M:
+            raise Traffic3DError(f"{self.source} has a stereo baseline of {math.hypot(*self.position):g} m in its P")
+
+    @property
+    def position(self) -> tuple[float, float, float]:
+        """Of the camera in the frame that its images name. For the right one of a stereo pair, P has the baseline."""
+        if _pinhole(self.p, 4) is None:
+            return 0.0, 0.0, 0.0
+        return 0.0 - float(self.p[3]) / float(self.p[0]), 0.0 - float(self.p[7]) / float(self.p[5]), 0.0
 
     def _intrinsics(self) -> tuple[tuple[float, float, float, float], tuple[float, ...]]:
         """fx, fy, cx and cy, and the distortion. One matrix stands in for the other only if no lens sets them apart."""
@@ -69,10 +84,46 @@ class Calibration:
             raise Traffic3DError(f"{self.source}: {error}") from error
         if self.roi:
             x, y, across, down = self.roi
+            if self.size and (x + across > self.size[0] or y + down > self.size[1]):
+                raise Traffic3DError(
+                    f"{self.source} has a ROI that lies outside its {self.size[0]}x{self.size[1]} image"
+                )
             camera = replace(camera, width=across, height=down, cx=cx - x, cy=cy - y)
         if (camera.width // self.binning[0], camera.height // self.binning[1]) == (width, height):
             return camera.resized(width, height)
         return camera.for_image(width, height, self.source)
+
+
+@dataclass(frozen=True)
+class Calibrations:
+    """The latest valid ones of a camera, newest first, each for another size of image."""
+
+    known: tuple[Calibration | FieldOfView, ...] = ()
+
+    def adding(self, new: Calibration, in_use: tuple[int, int] | None = None) -> Calibrations:
+        """With a newer one. However many come for other sizes, the one for images of the size `in_use` stays."""
+        if self.known[:1] == (new,):
+            return self
+        others = [
+            each
+            for each in self.known
+            if not isinstance(each, Calibration) or (each.size, each.roi) != (new.size, new.roi)
+        ]
+        needed = [each for each in others if in_use and _fits(each, *in_use)]
+        return Calibrations(tuple(dict.fromkeys([new, *others[:_KEPT], *needed[:1]])))
+
+    def fitting(self, width: int, height: int) -> tuple[Calibration | FieldOfView, Camera]:
+        """The newest that fits an image of this size, and its camera. If none does, the error is the newest one's."""
+        chosen = next((each for each in self.known if _fits(each, width, height)), self.known[0])
+        return chosen, chosen.camera(width, height)
+
+
+def _fits(calibration: Calibration | FieldOfView, width: int, height: int) -> bool:
+    try:
+        calibration.camera(width, height)
+    except Traffic3DError:
+        return False
+    return True
 
 
 def _pinhole(matrix: tuple[float, ...], columns: int) -> tuple[float, float, float, float] | None:

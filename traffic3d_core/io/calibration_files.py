@@ -45,6 +45,14 @@ class CameraOptions:
     """In a bag with several cameras."""
     camera_info_topic: str | None = None
     """In a bag, if it is not beside the image topic."""
+    odom_topic: str | None = None
+    """In a bag with several Odometry topics."""
+    mount_pose: tuple[float, float, float] | None = None
+    """The camera's x and y in metres and its yaw in degrees, in the odometry's child frame, in place of /tf_static."""
+
+    def __post_init__(self) -> None:
+        if self.mount_pose and not np.isfinite(self.mount_pose).all():
+            raise Traffic3DError(f"mount_pose must be three finite numbers, not {self.mount_pose}")
 
     def calibration(self) -> Calibration | FieldOfView:
         """From the file or the field of view, whichever was given."""
@@ -79,7 +87,11 @@ def read_calibration(path: Path, is_rectified: bool = False) -> Calibration:
 def _kitti(text: str, source: str) -> Calibration:
     matrices = parse_matrices(text)
     width, height = matrices.get("S_rect_02", (0, 0))
-    p = tuple(matrices.get("P2", matrices.get("P_rect_02", ())))
+    # Its last column is the way to KITTI's reference camera, whose frame these images do not name.
+    p = tuple(
+        0.0 if index % 4 == 3 else value
+        for index, value in enumerate(matrices.get("P2", matrices.get("P_rect_02", ())))
+    )
     return Calibration(source, (int(width), int(height)) if width else None, p=p, is_rectified=True)
 
 

@@ -30,11 +30,21 @@ def to_eight_bits(values: Array) -> Array:
     return (values >> (bits + bits % 2 - 8)).astype(np.uint8)
 
 
+def _deep_png(file: Path | IO[bytes]) -> Array:
+    """Pillow keeps only the high byte of 16-bit colour, which leaves a 10-bit picture black."""
+    data = file.read_bytes() if isinstance(file, Path) else (file.seek(0), file.read())[1]
+    if (bgr := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)) is None:
+        raise Traffic3DError("it is a damaged PNG")
+    return cv2.cvtColor(to_eight_bits(bgr), cv2.COLOR_BGR2RGB)
+
+
 def decode_image(file: Path | IO[bytes]) -> Array:
     """An encoded image as uint8, turned as its EXIF says: H×W if it is grey, and H×W×3 RGB if not."""
     try:
         with Image.open(file) as image:
             check_size(*image.size)
+            if image.format == "PNG" and image.tile and image.tile[0][3] in ("RGB;16B", "RGBA;16B"):
+                return _deep_png(file)
             ImageOps.exif_transpose(image, in_place=True)
             is_plain = image.mode in ("RGB", "L") or image.mode.startswith("I")
             return to_eight_bits(np.asarray(image if is_plain else image.convert("RGB")))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def _is_media(path: Path) -> bool:
+def is_media(path: Path) -> bool:
     """An image or a video. Hidden files and our own pictures are not input."""
     is_input = not (path.name.startswith(".") or path.name.endswith(PICTURE_SUFFIX))
     return is_input and path.suffix.lower() in IMAGE_SUFFIXES | _VIDEO_SUFFIXES
@@ -34,11 +35,11 @@ def _is_media(path: Path) -> bool:
 
 def images_in(folder: Path) -> list[Path]:
     """A folder's image files, in order."""
-    return in_natural_order(path for path in folder.iterdir() if _is_media(path) and is_image(path))
+    return in_natural_order(path for path in folder.iterdir() if is_media(path) and is_image(path))
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    if not (files := in_natural_order(filter(_is_media, folder.iterdir()))):
+    if not (files := in_natural_order(filter(is_media, folder.iterdir()))):
         raise Traffic3DError(f"{folder} holds no image, video or bag")
     return files
 
@@ -53,7 +54,7 @@ def find_bags(inputs: Sequence[Path]) -> tuple[list[Path], list[Path]]:
             bags.append(given)
             continue
         bags += found
-        if not found or any(map(_is_media, inside)):
+        if not found or any(map(is_media, inside)):
             others.append(given)
     return bags, others
 
@@ -76,16 +77,26 @@ def find_files(inputs: Sequence[Path]) -> list[Path]:
     return list(by_stem.values())
 
 
-def read_frames(path: Path, options: CameraOptions) -> Iterator[tuple[str, Array, Camera]]:
-    """The name, RGB pixels and camera of each frame of a file."""
+class FileFrame(NamedTuple):
+    """A still, or a frame of a video."""
+
+    name: str
+    rgb: Array
+    camera: Camera
+    time_s: float | None
+    """From the start of its video."""
+
+
+def read_frames(path: Path, options: CameraOptions) -> Iterator[FileFrame]:
+    """Each frame of a file."""
     calibration = options.calibration()
-    video = ((f"{path.stem}_{index:06d}", rgb) for index, (_, rgb) in enumerate(read_video(path)))
-    for name, rgb in [(path.stem, read_image(path))] if is_image(path) else video:
+    video = ((f"{path.stem}_{index:06d}", rgb, time_s) for index, (time_s, rgb) in enumerate(read_video(path)))
+    for name, rgb, time_s in [(path.stem, read_image(path), None)] if is_image(path) else video:
         try:
             camera = calibration.camera(rgb.shape[1], rgb.shape[0])
         except Traffic3DError as error:
             raise Traffic3DError(f"{path}: {error}") from error
-        yield name, rgb, replace(camera, mount_height_m=options.mount_height)
+        yield FileFrame(name, rgb, replace(camera, mount_height_m=options.mount_height), time_s)
 
 
 def read_video(path: Path) -> Iterator[tuple[float, Array]]:

@@ -54,7 +54,9 @@ def _draw_meshes(picture: Array, camera: Camera, all_vertices: Array, faces: Arr
         normals = np.cross(b - a, other - a)
         is_shown = ((normals * a).sum(axis=1) < 0) & (corners[..., 2] > 0.3).all(axis=0)
         shade = np.rint(_SHADES / 2 * (1 + normals @ _TO_SUN / (np.linalg.norm(normals, axis=1) + 1e-12)))
-        pixels = np.clip(16 * _project(camera, np.maximum(vertices, (-np.inf, -np.inf, 0.3))), -1e6, 1e6).astype(np.int32)
+        pixels = np.clip(16 * _project(camera, np.maximum(vertices, (-np.inf, -np.inf, 0.3))), -1e6, 1e6).astype(
+            np.int32
+        )
         for level in np.unique(shade[is_shown]):
             colour = (np.array(_VEHICLE) * level / _SHADES).tolist()
             cv2.fillPoly(painted, pixels[faces[is_shown & (shade == level)]], colour, shift=4)

@@ -18,7 +18,13 @@ from traffic3d_core.scene import Cloud
 
 
 def write_results(
-    folder: Path, stem: str, graph: dict[str, Any], cloud: Cloud, overlay: Array | None, features: bool = False, meshes: tuple[MeshFormat, bytes] | None = None
+    folder: Path,
+    stem: str,
+    graph: dict[str, Any],
+    cloud: Cloud,
+    overlay: Array | None,
+    features: bool = False,
+    meshes: tuple[MeshFormat, bytes] | None = None,
 ) -> list[Path]:
     """Write `<stem>.json`, `<stem>.ply` and, where given, the picture and the meshes. Returns their paths."""
     files = {

@@ -54,7 +54,8 @@ def export_graph_network(network: GraphNetwork) -> bytes:
 
 
 def _export(network: nn.Module, example: Mapping[str, Tensor], shapes: dict[str, Any]) -> onnx.ModelProto:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     inputs = tuple(example.values())
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")

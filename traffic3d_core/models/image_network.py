@@ -61,7 +61,9 @@ class UpToExit(nn.Module):
     def forward(self, channels: Tensor) -> dict[str, Tensor]:
         out = self._once(channels)
         if self._point.mirrored:
-            other = {name: value.flip(-1) for name, value in self._once(channels.flip(-1)).items() if name != "features"}
+            other = {
+                name: value.flip(-1) for name, value in self._once(channels.flip(-1)).items() if name != "features"
+            }
             if "objects" in other:
                 other["objects"] = other["objects"].index_select(1, self.sides_swapped) * self.sines_negated
             out |= {name: (out[name] + value) / 2 for name, value in other.items()}

@@ -77,5 +77,7 @@ class HeatmapHead(nn.Module):
     def loss(self, logits: Tensor, target: Tensor) -> Tensor:
         """Cross-entropy against the cell."""
         column, row = (target[..., :2] * _HEATMAP_CELLS).long().clamp(0, _HEATMAP_CELLS - 1).unbind(dim=-1)
-        each = F.cross_entropy(logits.flatten(2).flatten(0, 1), (row * _HEATMAP_CELLS + column).flatten(), reduction="none")
+        each = F.cross_entropy(
+            logits.flatten(2).flatten(0, 1), (row * _HEATMAP_CELLS + column).flatten(), reduction="none"
+        )
         return _mean_over_visible(each.view(row.shape), target)

@@ -30,7 +30,11 @@ class Model(nn.Module):
         self.image = ImageNetwork(architecture, pretrained)
         self.graph = GraphNetwork(architecture)
         self.vehicles = nn.ModuleDict(
-            {name: VehicleHead(architecture.width, point) for name, point in architecture.points.items() if point.vertices}
+            {
+                name: VehicleHead(architecture.width, point)
+                for name, point in architecture.points.items()
+                if point.vertices
+            }
         )
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
@@ -39,7 +43,7 @@ class Model(nn.Module):
         self.load_state_dict({_FORMAT_1_HEADS.sub(prefix, name): value for name, value in weights.items()})
 
     def inherit(self, other: Model) -> None:
-        """Take every weight that fits from a model with the same trunk. An exit that it lacks starts as its `balanced`."""
+        """Take every weight that fits. An exit that the other lacks starts as its `balanced`."""
         theirs, found = other.state_dict(), {}
         for name, ours in self.state_dict().items():
             value = theirs.get(name, theirs.get(re.sub(r"\.exits\.\w+\.", ".exits.balanced.", name)))
@@ -61,7 +65,9 @@ def load_model(folder: Path) -> Model:
 def save_model(model: Model, manifest: Manifest, folder: Path) -> None:
     """Write a model folder. The model is left on the CPU, with its filters rounded to the 16 bits that are stored."""
     folder.mkdir(parents=True, exist_ok=True)
-    weights = {name: value.half() if value.ndim == 4 else value for name, value in model.cpu().eval().state_dict().items()}
+    weights = {
+        name: value.half() if value.ndim == 4 else value for name, value in model.cpu().eval().state_dict().items()
+    }
     model.load(weights)
     (folder / WEIGHTS).write_bytes(save({name: value.contiguous() for name, value in weights.items()}))
     for point in model.architecture.points:

@@ -25,7 +25,9 @@ class ShapeAttention(nn.Module):
         shapes = torch.from_numpy(np.stack([body.wrapped(vertices).ravel() for body in templates()]))
         self.register_buffer("mean", shapes.mean(dim=0))
         self.register_buffer("offsets", shapes - self.mean)
-        self.embedding = nn.Sequential(nn.Linear(3 * vertices, _OFFSET_RANK), nn.Linear(_OFFSET_RANK, width), nn.LayerNorm(width))
+        self.embedding = nn.Sequential(
+            nn.Linear(3 * vertices, _OFFSET_RANK), nn.Linear(_OFFSET_RANK, width), nn.LayerNorm(width)
+        )
         self.norm = nn.LayerNorm(width)
         self.attention = nn.MultiheadAttention(width, num_heads=4)
         last = nn.Linear(_OFFSET_RANK, 3 * vertices, bias=False)

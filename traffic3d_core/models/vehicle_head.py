@@ -26,7 +26,7 @@ def regions_of(boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class VehicleHead(nn.Module):
-    """RoIAlign on an exit's features, keypoints from that, and shape and pose from the box, the region and the keypoints."""
+    """RoIAlign on an exit's features; keypoints from that; and shape and pose from those and the box."""
 
     typical_sizes_m: Tensor
 
@@ -53,9 +53,13 @@ class VehicleHead(nn.Module):
         corner, sides = regions_of(boxes)
         index = torch.zeros_like(label) if image is None else image
         windows = torch.cat([index[:, None].float(), corner + 0.5, corner + sides + 0.5], dim=1)
-        regions = self.region(roi_align(features.float(), windows, REGION_CELLS, 1 / layout.OBJECT_CELL_PX, 2, aligned=True))
+        regions = self.region(
+            roi_align(features.float(), windows, REGION_CELLS, 1 / layout.OBJECT_CELL_PX, 2, aligned=True)
+        )
         summary = self.summary(regions)
-        logits = self.keypoints(F.relu(regions + summary[..., None, None]))  # which end is the front shows only in the whole
+        logits = self.keypoints(
+            F.relu(regions + summary[..., None, None])
+        )  # which end is the front shows only in the whole
         found = self.keypoints.decode(logits.detach())
         at, confidence = found[..., :2], found[..., 2:]
         ray = (corner + sides / 2 - intrinsics[:, 2:]) / intrinsics[:, :2]

@@ -2,44 +2,88 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.io.bags.camera import BagCamera, BagImage
 from traffic3d_core.io.bags.reader import Bag
 from traffic3d_core.io.bags.types import new, serialize
 from traffic3d_core.io.bags.writer import BagWriter, Serialised
-from traffic3d_core.io.messages.outputs import OUTPUTS, VIEW_FRAME, GroundFrame, output_header
+from traffic3d_core.io.messages.camera import CameraFrame
+from traffic3d_core.io.messages.outputs import OUTPUTS, VIEW_FRAME, GroundFrame, Result
+from traffic3d_core.io.messages.transforms import stamp_ns
 from traffic3d_core.offline.overlap import in_lanes, pipeline_for_lanes
 from traffic3d_core.offline.results import Job, Outcome, outcome
+from traffic3d_core.stages.sight import Sight
+from traffic3d_core.tracking.tracker import Tracker
 
 
-def bag_to_bag(job: Job, advance: Callable[[int], None]) -> Outcome:
-    """Process every frame in order. `advance` is called after each, with the number that there are."""
-    if job.is_finished("run"):
-        return Outcome(f"{job.bag}: already done, in {job.folder}")
-    pipeline, ground_frame = pipeline_for_lanes(job.config), GroundFrame(new, VIEW_FRAME)
+@dataclass(frozen=True)
+class BagToBag:
+    """What to make of frames that follow each other."""
 
-    def process(image: BagImage) -> tuple[int, Any, Ground | None, dict[str, Serialised]]:
-        image_header, rgb, camera = image.decode()
-        header, scene = output_header(new, image_header), pipeline(rgb, camera)
-        messages = {
-            f"/traffic3d/{name}": serialize(build(new, header, rgb, scene)) for name, (_, build) in OUTPUTS.items()
-        }
-        return image.record.time_ns, header, scene.ground, messages
+    tracking: bool = True
+    """Give the road users of a bag or a video stable ids, filtered poses and velocities."""
+    topics: tuple[str, ...] = ("scene_graph", "detections", "points", "meshes", "markers", "overlay")
+    """Of the node's, those to write for a bag. The others are obstacles, free_ground, labels, depth and camera_info."""
 
-    with Bag(job.bag) as bag:
-        images, frames, causes = BagCamera(bag, job.camera), 0, []
-        with job.producing("run") as folder, BagWriter(folder) as writer:
-            for future in in_lanes(process, images):
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.topics if name not in OUTPUTS]:
+            raise Traffic3DError(f"there is no topic {unknown[0]}; there are {', '.join(OUTPUTS)}")
+
+    def __call__(self, job: Job, advance: Callable[[int], None]) -> Outcome:
+        """Process every frame in order. `advance` is called after each, with the number that there are."""
+        if job.is_finished(repr(self)):
+            return Outcome(f"{job.bag}: already done, in {job.folder}")
+        pipeline, tracker, ground_frame = pipeline_for_lanes(job.config), Tracker(), GroundFrame(new, VIEW_FRAME)
+        frames = 0
+        causes: list[str] = []
+        unplaced: list[str] = []
+
+        def look(image: BagImage) -> tuple[int, CameraFrame, Sight]:
+            frame = image.decode()
+            return image.record.time_ns, frame, pipeline.look(frame.rgb, frame.camera)
+
+        def tracked() -> Iterator[tuple[int, CameraFrame, Sight]]:
+            for future in in_lanes(look, images):
                 try:
-                    time_ns, header, ground, messages = future.result()
+                    time_ns, frame, sight = future.result()
                 except Traffic3DError as error:
                     causes.append(str(error))
+                    advance(len(images))
                 else:
-                    writer.write(time_ns, [("/tf", serialize(ground_frame.message(header, ground))), *messages.items()])
+                    if self.tracking:
+                        pose = images.ego.odom_from_camera(frame.header, job.camera.mount_pose)
+                        unplaced.extend([images.ego.missing] if pose is None and images.ego.has_odometry else [])
+                        sight = tracker.update(sight, stamp_ns(frame.header) / 1e9, pose)
+                    yield time_ns, frame, sight
+
+        def encode(seen: tuple[int, CameraFrame, Sight]) -> tuple[int, Result, list[tuple[str, Serialised]]]:
+            time_ns, frame, sight = seen
+            result = Result(new, frame.header, frame.rgb, pipeline.describe(sight), frame.position)
+            built: dict[str, Any] = {name: build(result) for name, (_, build) in OUTPUTS.items() if name in self.topics}
+            return (
+                time_ns,
+                result,
+                [(f"/traffic3d/{name}", serialize(message)) for name, message in built.items() if message],
+            )
+
+        with Bag(job.bag) as bag:
+            images = BagCamera(bag, job.camera, with_odometry=self.tracking)
+            with job.producing(repr(self)) as folder, BagWriter(folder) as writer:
+                for future in in_lanes(encode, tracked(), lanes=1):
+                    time_ns, result, messages = future.result()
+                    writer.write(
+                        time_ns,
+                        [("/tf", serialize(ground_frame.message(result.header, result.scene.ground))), *messages],
+                    )
                     frames += 1
-                advance(len(images))
-            return outcome(job, frames, causes, bag.damage)
+                    advance(len(images))
+                relative = (
+                    f"{job.bag}: velocity is relative in {len(unplaced)} frames, because {unplaced[0]}"
+                    if unplaced
+                    else ""
+                )
+                return outcome(job, frames, causes, bag.damage, relative or images.no_odometry)

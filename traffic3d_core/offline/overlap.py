@@ -22,12 +22,12 @@ def pipeline_for_lanes(config: PipelineConfig) -> Pipeline:
     return Pipeline(replace(config, threads=max(1, (config.threads or default_threads()) // _LANES)))
 
 
-def in_lanes(work: Callable[[T], R], items: Iterable[T]) -> Iterator[Future[R]]:
+def in_lanes(work: Callable[[T], R], items: Iterable[T], lanes: int = _LANES) -> Iterator[Future[R]]:
     """`work` on each item, as futures in order. Only a few items are read ahead, so memory stays flat."""
-    with ThreadPoolExecutor(_LANES) as lanes:
+    with ThreadPoolExecutor(lanes) as pool:
         pending: deque[Future[R]] = deque()
         for item in items:
-            pending.append(lanes.submit(work, item))
-            if len(pending) > _LANES + 1:
+            pending.append(pool.submit(work, item))
+            if len(pending) > lanes + 1:
                 yield pending.popleft()
         yield from pending

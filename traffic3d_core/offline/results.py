@@ -102,7 +102,7 @@ class Outcome:
     error: str = ""
 
 
-def outcome(job: Job, frames: int, causes: list[str], damage: str) -> Outcome:
+def outcome(job: Job, frames: int, causes: list[str], damage: str, *more: str) -> Outcome:
     """Of a job that got through `frames`, and dropped one for each of `causes`. With no frames it has failed."""
     if not frames:
         raise Traffic3DError(
@@ -113,4 +113,4 @@ def outcome(job: Job, frames: int, causes: list[str], damage: str) -> Outcome:
         if causes
         else ""
     )
-    return Outcome(f"{job.bag}: {frames} frames to {job.folder}", tuple(filter(None, (damage, dropped))))
+    return Outcome(f"{job.bag}: {frames} frames to {job.folder}", tuple(filter(None, (damage, dropped, *more))))

@@ -14,6 +14,7 @@ from traffic3d_core.runtime.architecture import Architecture, upgraded
 FORMAT_VERSION = 2
 SHIPPED_MODEL = Path(__file__).parents[1] / "weights"
 MANIFEST, WEIGHTS, GRAPH_ONNX = "model.json", "weights.safetensors", "graph.onnx"
+TEACHERS = "teachers.safetensors"
 
 
 class TrainingData(Struct, frozen=True):

@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import onnxruntime
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.runtime.architecture import Architecture
 from traffic3d_core.runtime.manifest import GRAPH_ONNX, read_manifest
 
 Network = Callable[..., dict[str, Array]]
@@ -58,41 +60,48 @@ def has_nvidia_gpu() -> bool:
     return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
 
 
-def _on_cuda(folder: Path, point: str) -> Network:
+@dataclass(frozen=True)
+class Networks:
+    """`image` and `vehicles` give the network of an operating point."""
+
+    architecture: Architecture
+    image: Callable[[str], Network]
+    vehicles: Callable[[str], Network]
+    graph: Network
+    backend: str
+
+
+def _on_cuda(folder: Path) -> Callable[[str], Network]:
     if not has_nvidia_gpu():
         raise Traffic3DError("device is cuda, but the NVIDIA driver reports no GPU")
     try:
-        from traffic3d_core.runtime.torch_network import TorchNetwork
+        from traffic3d_core.models.model import load_model
+        from traffic3d_core.runtime.torch_network import torch_networks
     except ImportError as error:
         raise Traffic3DError(f"{sys.executable} cannot import {error.name}: install the `gpu` extra") from error
     try:
-        network = TorchNetwork(folder, point, "cuda")
-        network(channels=np.zeros((1, 5, 64, 64), np.float32))
+        image = torch_networks(load_model(folder), "cuda").image
+        image("balanced")(channels=np.zeros((1, 5, 64, 64), np.float32))
     except (RuntimeError, AssertionError) as error:  # a torch without CUDA raises the second
         raise Traffic3DError(f"torch cannot use the GPU: {str(error).splitlines()[0]}") from error
-    return network
+    return image
 
 
-class Networks:
-    """The image network on the chosen device, and the small ones, which are fastest on the CPU.
-
-    `image` and `vehicles` give the network of an operating point, and load it on first use.
-    """
-
-    def __init__(self, folder: Path, device: str, threads: int) -> None:
-        manifest, threads = read_manifest(folder), threads or default_threads()
-        self.architecture = manifest.architecture
-        self.graph: Network = OnnxNetwork(folder / GRAPH_ONNX, 1)
-        self.vehicles: Callable[[str], Network] = cache(lambda point: OnnxNetwork(folder / manifest.vehicles_file(point), threads))
-        self.image: Callable[[str], Network] = cache(lambda point: OnnxNetwork(folder / manifest.image_file(point), threads))
-        self.backend = f"ONNX Runtime on {threads} CPU threads"
-        if device == "cuda" or (device == "auto" and has_nvidia_gpu()):
-            on_cuda = cache(lambda point: _on_cuda(folder, point))
-            try:
-                on_cuda("balanced")
-            except Traffic3DError as error:
-                if device == "cuda":
-                    raise
-                _log.warning("there is an NVIDIA GPU, but running on the CPU, because %s", error)
-            else:
-                self.image, self.backend = on_cuda, "torch on CUDA"
+def load_networks(folder: Path, device: str, threads: int) -> Networks:
+    """The image network on the chosen device, and the small ones on the CPU. An exit's are loaded on first use."""
+    manifest, threads = read_manifest(folder), threads or default_threads()
+    networks = Networks(
+        manifest.architecture,
+        cache(lambda point: OnnxNetwork(folder / manifest.image_file(point), threads)),
+        cache(lambda point: OnnxNetwork(folder / manifest.vehicles_file(point), threads)),
+        OnnxNetwork(folder / GRAPH_ONNX, 1),
+        f"ONNX Runtime on {threads} CPU threads",
+    )
+    if device == "cuda" or (device == "auto" and has_nvidia_gpu()):
+        try:
+            return replace(networks, image=_on_cuda(folder), backend="torch on CUDA")
+        except Traffic3DError as error:
+            if device == "cuda":
+                raise
+            _log.warning("there is an NVIDIA GPU, but running on the CPU, because %s", error)
+    return networks

@@ -153,5 +153,13 @@ def _annotation(canvas: _Canvas, thing: Thing, track: int, pixels: Array, shown:
     truncation = cut_off_share(center, size, rotation[None], canvas.camera)
     occlusion = np.searchsorted((0.1, 0.5), [1 - shown / len(pixels)])
     return Annotations(
-        np.array([thing.label]), box, center, size, rotation[None], truncation, occlusion, np.array([track]), np.array([thing.body])
+        np.array([thing.label]),
+        box,
+        center,
+        size,
+        rotation[None],
+        truncation,
+        occlusion,
+        np.array([track]),
+        np.array([thing.body]),
     )

@@ -64,7 +64,15 @@ def _vehicle(rng: np.random.Generator, odds: tuple[float, ...]) -> Thing:
     return Thing(body.label, solids, np.zeros(3), body=body)
 
 
-def _queue(rng: np.random.Generator, odds: tuple[float, ...], span: tuple[float, float], gaps: tuple[float, float], y: float, yaw: float, speed_mps: float) -> Iterator[Thing]:
+def _queue(
+    rng: np.random.Generator,
+    odds: tuple[float, ...],
+    span: tuple[float, float],
+    gaps: tuple[float, float],
+    y: float,
+    yaw: float,
+    speed_mps: float,
+) -> Iterator[Thing]:
     """Vehicles one behind the other, with `gaps` between their bumpers. Those that are parked stand a little askew."""
     x, end = span
     while (x := x + rng.uniform(*gaps)) < end:

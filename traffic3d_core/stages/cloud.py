@@ -15,7 +15,7 @@ from traffic3d_core.vehicles.sphere import faces
 _MIN_POINTS = 2_000
 _SPARE = 1.7  # candidates for each point wanted, since static pieces are trimmed afterwards
 _BELOW_GROUND_M = 0.05
-_PAPER_POINTS, _PAPER_NOISE = 512, 0.02
+_PAPER_NOISE = 0.02
 
 # Points to a square metre, relatively. By area alone, a person would get a handful.
 _DENSITY = np.where(c.IS_VEHICLE, 4.0, np.where(c.IS_OBJECT | c.any_of(c.POLE, c.LIGHT, c.SIGN), 8.0, 1.0))
@@ -29,7 +29,9 @@ def _patches(p: Primitives) -> Patches:
     return Patches.of(c.SHAPES[p.label], p.center, p.size, p.rotation)
 
 
-def sample_cloud(primitives: Primitives, maps: Maps, ground: Ground | None, budget: int, meshes: Meshes | None = None) -> tuple[Array, Array]:
+def sample_cloud(
+    primitives: Primitives, maps: Maps, ground: Ground | None, budget: int, meshes: Meshes | None = None
+) -> tuple[Array, Array]:
     """Up to `budget` points, shared out by area and thinning with range, and the node of each.
 
     Road users are whole but for their undersides, and a mesh takes its cuboid's place. A static piece has only
@@ -48,7 +50,9 @@ def sample_cloud(primitives: Primitives, maps: Maps, ground: Ground | None, budg
         xyz, owner = patches.sample(share_out(candidates, weights))
         for node, vertices in zip(meshes.node, meshes.vertices(primitives), strict=True) if meshes else ():
             start, end = np.searchsorted(owner, (node, node + 1))
-            xyz[:, start:end] = sample_mesh(vertices, faces(len(vertices)), end - start, primitives.rotation[node, :, 2])
+            xyz[:, start:end] = sample_mesh(
+                vertices, faces(len(vertices)), end - start, primitives.rotation[node, :, 2]
+            )
         keep = np.flatnonzero(_is_supported(xyz, primitives.label[owner], maps, ground))
         if len(keep) >= _MIN_POINTS or not len(keep):
             break
@@ -72,9 +76,9 @@ def _is_supported(xyz: Array, label: Array, maps: Maps, ground: Ground | None) -
     return fits & (x * nx + y * ny + z * nz > -ground.height - _BELOW_GROUND_M)
 
 
-def paper_cloud(primitives: Primitives) -> tuple[Array, Array]:
-    """The proposal's 512 noisy points on every primitive, and the node of each."""
+def paper_cloud(primitives: Primitives, each: int = 512) -> tuple[Array, Array]:
+    """The proposal's noisy points on every primitive, and the node of each."""
     patches = _patches(primitives)
-    xyz, owner = patches.sample(share_out(_PAPER_POINTS * len(primitives), patches.paper_share))
+    xyz, owner = patches.sample(share_out(each * len(primitives), patches.paper_share))
     noise = np.random.default_rng(0).normal(0, _PAPER_NOISE, xyz.T.shape)
     return (xyz.T + noise).astype(np.float32), owner

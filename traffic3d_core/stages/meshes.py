@@ -17,8 +17,15 @@ def vehicle_meshes(head: Network, features: Array, objects: Primitives, view: Vi
     if not len(rows):
         return Meshes.none(vertices)
     intrinsics = np.tile(np.array([camera.fx, camera.fy, camera.cx, camera.cy], np.float32), (len(rows), 1))
-    out = head(features=features, boxes=objects.box_2d[rows].astype(np.float32), label=objects.label[rows], intrinsics=intrinsics)
+    out = head(
+        features=features,
+        boxes=objects.box_2d[rows].astype(np.float32),
+        label=objects.label[rows],
+        intrinsics=intrinsics,
+    )
     shape = np.clip(out["vertices"], -0.5, 0.5)
-    shape[..., 2] -= shape[..., 2].min(axis=1, keepdims=True) + 0.5  # a blend of templates has no wheel quite on the road
+    shape[..., 2] -= (
+        shape[..., 2].min(axis=1, keepdims=True) + 0.5
+    )  # a blend of templates has no wheel quite on the road
     pixels = view.source.project(camera.rays(out["keypoints"][..., :2]))
     return Meshes(rows, shape, np.concatenate([pixels, out["keypoints"][..., 2:]], axis=2))

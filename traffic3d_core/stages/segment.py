@@ -12,11 +12,11 @@ import numpy as np
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.camera import Camera
-from traffic3d_core.geometry.view import View
+from traffic3d_core.geometry.view import halve
 from traffic3d_core.runtime import layout
 from traffic3d_core.stages.bonnet import find_bonnet
 
-_MIN_CONTRAST = 3.0  # grey levels of deviation; less is a covered or blinded camera
+_MIN_CONTRAST, _MIN_EDGE = 2.0, 12  # in grey levels; less is a covered or blinded camera
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,50 +73,7 @@ class Maps:
 
 
 def is_blank(rgb: Array) -> bool:
-    """Whether a picture shows nothing. A network would still find a road in it."""
-    sample = rgb[::8, ::8]
-    return bool(cv2.meanStdDev(sample)[1].max() < _MIN_CONTRAST)
-
-
-@dataclass(frozen=True, eq=False)
-class SourcePictures:
-    """The maps, brought back to the pixels of the user's image."""
-
-    maps: Maps
-    view: View
-
-    @property
-    def _size(self) -> tuple[int, int]:
-        """Blending beyond the view's resolution, or the source's, would add no detail."""
-        return min(((camera.width, camera.height) for camera in (self.view.camera, self.view.source)), key=np.prod)
-
-    @cached_property
-    def _labels(self) -> Array:
-        """The best class of the interpolated logits, which has smoother borders than the cells have."""
-        labels = cv2.resize(self.maps.labels, self._size, interpolation=cv2.INTER_NEAREST_EXACT)
-        known = labels != c.UNLABELLED
-        best = np.full(labels.shape, -np.inf, np.float32)
-        for label in np.flatnonzero(np.bincount(self.maps.labels.ravel())[: len(c.NAMES)]):
-            logit = cv2.resize(self.maps.logits[label], self._size)
-            np.copyto(labels, np.uint8(label), where=(logit > best) & known)
-            np.maximum(best, logit, out=best)
-        return labels
-
-    def coarse_labels(self) -> Array:
-        """Train ids that cover the image at a lower resolution: quick, and enough to draw."""
-        return (
-            self.view.coarse.to_source(self.maps.labels, c.UNLABELLED)
-            if self.view.source.distortion
-            else self.maps.labels
-        )
-
-    def labels(self) -> Array:
-        """Train ids."""
-        return self.view.to_source(self._labels, c.UNLABELLED)
-
-    def depth(self) -> Array:
-        """Metres along z."""
-        depth = 1 / cv2.resize(1 / self.maps.depth_m, self._size)  # inverse depth is linear across a plane
-        depth[self._labels == c.SKY] = np.inf
-        depth[self._labels == c.UNLABELLED] = np.nan
-        return self.view.to_source(depth, np.nan)
+    """Whether a picture shows nothing but noise or a smooth glow. A network would still find a road in it."""
+    small = halve(halve(halve(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY))))
+    edges = np.abs(cv2.Laplacian(halve(small), cv2.CV_16S, borderType=cv2.BORDER_REPLICATE)[1:-1, 1:-1])
+    return bool(cv2.meanStdDev(small)[1].max() < _MIN_CONTRAST or edges.max() < _MIN_EDGE)

@@ -70,7 +70,9 @@ class CutOuts:
         for path in files:
             with np.load(path) as arrays:
                 for index, row in enumerate(arrays["rows"]):
-                    self._by_label.setdefault(int(row[0]), []).append(CutOut(arrays[str(index)], int(row[0]), row[1], row[2:]))
+                    self._by_label.setdefault(int(row[0]), []).append(
+                        CutOut(arrays[str(index)], int(row[0]), row[1], row[2:])
+                    )
         # A class with few pictures is pasted less, or they would be learned by heart.
         self._odds = np.array([_ODDS[label] * min(len(found), 12) for label, found in self._by_label.items()], float)
 
@@ -94,8 +96,10 @@ class CutOuts:
         return objects
 
 
-def _place(cut_out: CutOut, drop: float, canvas: Canvas, objects: Annotations, rng: np.random.Generator) -> Array | None:
-    """A box whose foot is on free ground, `drop` times its height below the horizon; None if the place drawn is taken."""
+def _place(
+    cut_out: CutOut, drop: float, canvas: Canvas, objects: Annotations, rng: np.random.Generator
+) -> Array | None:
+    """A box with its foot on the ground, `drop` times its height below the horizon; None if the place is taken."""
     (rows, columns), camera = cut_out.rgba.shape[:2], canvas.camera
     shortest = {c.CAR: 110, c.TRUCK: 36, c.BUS: 36, c.TRAIN: 36}.get(cut_out.label, 22)
     tallest = np.clip(2.5 * rows, shortest + 1, 330 if c.IS_VEHICLE[cut_out.label] else 170)

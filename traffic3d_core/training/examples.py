@@ -11,10 +11,10 @@ import numpy as np
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import LABEL_SETS, Annotations, Frame, points_in_view
+from traffic3d_core.datasets.vehicle_labels import with_bodies
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.datasets.vehicle_labels import with_bodies
 
 SHOWS_OBJECT = c.any_of(*(index for index, members in enumerate(LABEL_SETS) if c.IS_OBJECT[members[0]]))
 SHOWS_GROUND = c.any_of(*(index for index, members in enumerate(LABEL_SETS) if c.IS_GROUND[members[0]]))
@@ -79,7 +79,7 @@ def load_example(frame: Frame, nominal_focal_px: float, teacher_folder: Path | N
     if (path := headings_file(teacher_folder, frame)).exists():
         level, middles = Ground.from_mounting(0), camera.rays((objects.box_2d[:, :2] + objects.box_2d[:, 2:]) / 2)
         objects = replace(objects, rotation=level.rotations(np.load(path) + level.azimuths(middles)))
-    is_to_scale = frame.camera is not None or _scale_by_cars(log_pixel_m, labels, objects)
+    is_to_scale = frame.has_poses or frame.points is not None or _scale_by_cars(log_pixel_m, labels, objects)
     if is_to_scale:
         _depth_by_objects(log_pixel_m, labels, objects, camera)
     return Example(rgb, camera, labels, objects, lidar, log_pixel_m, is_to_scale)
@@ -98,7 +98,9 @@ def _trusted_boxes(found: Array, labels: Array, are_its_own: bool, camera: Camer
     is_shown = np.array([SHOWS_OBJECT[labels[_inside(b)]].mean() > 0.15 for b in box], bool)
     rides = boxes.covered(box, box) * np.isin(label, (c.MOTORCYCLE, c.BICYCLE)) > 0.3
     label[(label == c.PERSON) & rides.any(axis=1)] = c.RIDER
-    for row in np.flatnonzero((label == c.TRUCK) & are_its_own):  # COCO calls a van a truck, and Cityscapes calls it a car
+    for row in np.flatnonzero(
+        (label == c.TRUCK) & are_its_own
+    ):  # COCO calls a van a truck, and Cityscapes calls it a car
         counts = np.bincount(labels[_inside(box[row])].ravel(), minlength=256)
         label[row] = c.CAR if counts[c.CAR] > counts[c.TRUCK] else c.TRUCK
     label[(score < _TRUSTED_SCORE) | ~is_shown] = c.UNLABELLED
@@ -115,7 +117,7 @@ def _name_vehicles(labels: Array, objects: Annotations) -> None:
 
 
 def _scale_by_cars(log_pixel_m: Array, labels: Array, objects: Annotations) -> bool:
-    """Correct the depth of a frame with no calibration, in place. Returns whether it had cars to do that with.
+    """Correct the depth of a frame with no 3D truth, in place. Returns whether it had cars to do that with.
 
     A car's height in pixels gives the metres that a pixel spans there, and the rows where cars of each
     height stand give the road's plane. The teacher, which knows one camera, sees other roads far too steep.

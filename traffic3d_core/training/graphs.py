@@ -61,7 +61,9 @@ class GraphPool:
         while len(self._extracted) < min(_MAX_EXTRACTED, len(mix.pictured)):
             batch = mix.batch(4, rng)
             with torch.no_grad():
-                self._extracted += graphs_of_crops(network.eval()(batch["channels"].to(device), ["balanced"])["balanced"], batch)
+                self._extracted += graphs_of_crops(
+                    network.eval()(batch["channels"].to(device), ["balanced"])["balanced"], batch
+                )
         self._virtual = []
         if not recipe.architecture.is_paper:
             known = [layout for frames in mix.frames.values() for layout in layouts(frames)]

@@ -39,12 +39,15 @@ def _is_clear(objects: Annotations) -> Array:
 class HeadingTeacher:
     """A ridge regression on a frozen vision transformer's view of each vehicle."""
 
-    def __init__(self, encoder: str, device: torch.device, frames: Iterable[Frame]) -> None:
-        """Fit it on frames that have 3D labels."""
+    def __init__(self, encoder: str, device: torch.device) -> None:
         self._device = device
         self._encoder = timm.create_model(encoder, pretrained=True, dynamic_img_size=True)
         self._side = _PATCHES * self._encoder.patch_embed.patch_size[0]
         self._encoder.eval().to(device, torch.bfloat16)
+        self.weights = torch.zeros(0)
+
+    def fit(self, frames: Iterable[Frame]) -> None:
+        """On frames that have 3D labels."""
         features, headings = [], []
         for frame in frames:
             if frame.camera and frame.objects and len(known := frame.objects[_is_clear(frame.objects)]):
@@ -52,7 +55,7 @@ class HeadingTeacher:
                 headings.append(ray_headings(known, frame.camera))
         x, heading = torch.cat(features), torch.from_numpy(np.concatenate(headings))
         y = torch.stack([f(n * heading) for n in (1, 2) for f in (torch.cos, torch.sin)], dim=1)
-        self._weights = x.T @ torch.linalg.solve(x @ x.T + _RIDGE * torch.eye(len(x)), y)
+        self.weights = x.T @ torch.linalg.solve(x @ x.T + _RIDGE * torch.eye(len(x)), y)
 
     @torch.no_grad()
     def _features(self, rgb: Array, box_2d: Array) -> Tensor:
@@ -74,6 +77,6 @@ class HeadingTeacher:
         """Each object's heading from the ray through its box's middle; NaN where in doubt."""
         headings, rows = np.full(len(objects), np.nan), np.flatnonzero(_is_clear(objects))
         if len(rows):
-            heading, confidence = decode_heading((self._features(rgb, objects.box_2d[rows]) @ self._weights).numpy())
+            heading, confidence = decode_heading((self._features(rgb, objects.box_2d[rows]) @ self.weights).numpy())
             headings[rows] = np.where(confidence > _MIN_CONFIDENCE, heading, np.nan)
         return headings

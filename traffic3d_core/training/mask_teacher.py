@@ -82,4 +82,6 @@ def _trimmed(square: CutOut, logits: Array, box: Array) -> CutOut | None:
     if square.rgba[logits > 0].mean(axis=1).std() < _MIN_CONTRAST:  # on other ground, it would be a mere blot
         return None
     alpha = cv2.GaussianBlur(255 * (logits > 0).astype(np.uint8), (3, 3), 0.7)
-    return CutOut(np.dstack([square.rgba, alpha])[y : y + height, x : x + width], square.label, square.heading, square.size)
+    return CutOut(
+        np.dstack([square.rgba, alpha])[y : y + height, x : x + width], square.label, square.heading, square.size
+    )

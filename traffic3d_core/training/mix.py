@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
 import torch
+from msgspec.structs import asdict
 from torch import Tensor
 
 from traffic3d_core import classes as c
 from traffic3d_core.datasets import load_frames
 from traffic3d_core.datasets.frame import Frame
+from traffic3d_core.datasets.unlabelled import spread_frames
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.simulation.frames import simulated_frames
 from traffic3d_core.training.crops import make_crop
 from traffic3d_core.training.cut_outs import CutOuts
@@ -26,6 +30,10 @@ _CACHED_EXAMPLES = 2000  # about 4 GB
 def _frames(source: Source, data: Path | None) -> list[Frame]:
     if source.layout == "simulation":
         return list(simulated_frames(source.split, source.frames))
+    if source.layout == "recording":
+        folder, described = data or Path(), asdict(source.camera)
+        described["calib"] = folder / source.camera.calib if source.camera.calib else None
+        return spread_frames(folder / source.root, CameraOptions(**described), source.frames)
     if data is None:
         raise Traffic3DError(
             f"the recipe reads {source.name} from {source.root}: give --data, the folder that holds it"
@@ -37,13 +45,22 @@ class Mix:
     """Frames by source. A batch depends only on its generator, so a resumed run sees what an unbroken one does."""
 
     def __init__(self, recipe: Recipe, data: Path | None, teacher_folder: Path) -> None:
-        self.recipe = recipe
         self.teacher_folder = teacher_folder
         self.frames = {source: _frames(source, data) for source in recipe.sources}
+        self.example = lru_cache(_CACHED_EXAMPLES)(self._load)
+        self._follow(recipe)
+
+    def _follow(self, recipe: Recipe) -> None:
+        self.recipe, self.frames = recipe, {source: self.frames[source] for source in recipe.sources}
         self.pictured = [(source, frame) for source in recipe.sources if source.share for frame in self.frames[source]]
         odds = np.array([source.share / len(self.frames[source]) for source, _ in self.pictured])
         self._odds = odds / odds.sum()
-        self.example = lru_cache(_CACHED_EXAMPLES)(self._load)
+
+    def following(self, recipe: Recipe) -> Mix:
+        """For a recipe with some of the same sources, without reading them again."""
+        other = copy.copy(self)
+        other._follow(recipe)
+        return other
 
     def _load(self, source: Source, frame: Frame) -> Example:
         folder = self.teacher_folder / source.name if self.recipe.teachers else None
@@ -58,7 +75,10 @@ class Mix:
         """Crops and their targets, stacked. Their vehicles are one list, and `vehicle_image` has the crop of each."""
         chosen = rng.choice(len(self.pictured), size, p=self._odds)
         crops = [make_crop(self.example(*self.pictured[index]), self.recipe, self._cut_outs, rng) for index in chosen]
-        arrays = {name: (np.concatenate if name.startswith(PREFIX) else np.stack)([crop[name] for crop in crops]) for name in crops[0]}
+        arrays = {
+            name: (np.concatenate if name.startswith(PREFIX) else np.stack)([crop[name] for crop in crops])
+            for name in crops[0]
+        }
         arrays[f"{PREFIX}image"] = np.repeat(np.arange(size), [len(crop.get(f"{PREFIX}label", ())) for crop in crops])
         return {name: torch.from_numpy(values) for name, values in arrays.items()}
 

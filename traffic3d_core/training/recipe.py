@@ -21,11 +21,21 @@ class _Section(Struct, frozen=True, forbid_unknown_fields=True):
     """A misspelt key is an error, never a silent default."""
 
 
+class Recording(_Section, frozen=True):
+    """What `traffic3d run` would be told about a recording's camera."""
+
+    calib: str | None = None
+    fov: float | None = None
+    rectified: bool = False
+    image_topic: str | None = None
+    camera_info_topic: str | None = None
+
+
 class Source(_Section, frozen=True):
     """One data set of the mix."""
 
     name: Annotated[str, Meta(pattern=r"^[\w-]+$")]
-    layout: Layout | Literal["simulation"]
+    layout: Layout | Literal["simulation", "recording"]
     terms: str
     """Its credit and licence, which the model folder records."""
     root: str = "."
@@ -38,7 +48,8 @@ class Source(_Section, frozen=True):
     every: Count = 1
     """Keep one frame in so many."""
     frames: Count = 100
-    """How many to simulate."""
+    """How many to simulate, or to take from a recording."""
+    camera: Recording = Recording()
 
 
 class Phase(_Section, frozen=True):

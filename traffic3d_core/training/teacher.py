@@ -46,7 +46,7 @@ class DenseTeacher:
         self._encoder = timm.create_model(encoder, pretrained=True, dynamic_img_size=True)
         self._encoder.eval().to(device, torch.bfloat16)
         self._seen: dict[Frame, Tensor] = {}
-        self._head = nn.Sequential(
+        self.head = nn.Sequential(
             nn.Dropout2d(0.1),
             nn.Conv2d(2 * self._encoder.num_features, 128, 1),
             nn.GELU(),
@@ -94,7 +94,7 @@ class DenseTeacher:
         counts = torch.cat([lesson.labels.flatten() for lesson in lessons]).bincount(minlength=256)
         counts[c.UNLABELLED] = 0
         rarity = 1 / torch.log(1.1 + counts / counts.sum().clamp(min=1))
-        optimiser = torch.optim.AdamW(self._head.parameters(), weight_decay=0.05)
+        optimiser = torch.optim.AdamW(self.head.parameters(), weight_decay=0.05)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1.5e-3, total_steps=steps, pct_start=0.1)
         for _ in range(steps):
             for index in rng.integers(len(lessons), size=4):
@@ -108,11 +108,11 @@ class DenseTeacher:
             optimiser.zero_grad()
             schedule.step()
             advance()
-        self._head.eval()
+        self.head.eval()
 
     def _forward(self, features: Tensor) -> Tensor:
         with torch.autocast(self._device.type, torch.bfloat16):
-            return self._head(features).float()
+            return self.head(features).float()
 
     @torch.no_grad()
     def __call__(self, frame: Frame) -> tuple[Array, Array]:

@@ -20,15 +20,14 @@ from torch.utils.tensorboard import SummaryWriter
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.files import write_whole
 from traffic3d_core.models.model import Model, load_model, save_model
-from traffic3d_core.models.vehicle_head import VehicleHead
 from traffic3d_core.runtime.manifest import MANIFEST, Manifest, TrainingData, read_manifest
-from traffic3d_core.training import distributed, losses
+from traffic3d_core.training import distributed
 from traffic3d_core.training.graphs import GraphPool, graphs_of_crops
 from traffic3d_core.training.mix import Mix
+from traffic3d_core.training.objective import exit_weights, image_terms, vehicle_terms
 from traffic3d_core.training.precision import mixed_precision
 from traffic3d_core.training.recipe import Phase, Recipe, read_recipe
-from traffic3d_core.training.vehicle_losses import vehicle_losses
-from traffic3d_core.training.teaching import teach
+from traffic3d_core.training.teaching import Teaching
 
 _CHECKPOINT, _RECIPE = "checkpoint.pt", "recipe.yaml"
 _CHECKPOINT_EVERY, _LOG_EVERY, _WARM_UP_STEPS = 200, 21, 100
@@ -44,11 +43,18 @@ class Trainer:
     """One run, in one folder. It goes on from the folder's checkpoint, if there is one."""
 
     def __init__(
-        self, recipe: Recipe, data: Path | None, out: Path, device: torch.device, start_from: Path | None = None
+        self,
+        recipe: Recipe,
+        data: Path | None,
+        out: Path,
+        device: torch.device,
+        start_from: Path | None = None,
+        mix: Mix | None = None,
     ) -> None:
         self.recipe, self.out, self.device = recipe, out, device
         self._check_folder()
-        self.mix = Mix(recipe, data, out / "teacher")
+        self._start_from = start_from
+        self.mix = mix or Mix(recipe, data, out / "teacher")
         self._saved = torch.load(out / _CHECKPOINT, "cpu", weights_only=True) if (out / _CHECKPOINT).exists() else None
         torch.manual_seed(recipe.seed)
         self.model = Model(recipe.architecture, recipe.pretrained and not (self._saved or start_from))
@@ -96,7 +102,7 @@ class Trainer:
             self.out.mkdir(parents=True, exist_ok=True)
             write_whole(self.out / _RECIPE, msgspec.yaml.encode(self.recipe))
             if self.recipe.teachers:
-                teach(self.mix, self.recipe.teachers, self.device, progress)
+                Teaching(self.mix, self.recipe.teachers, self.out, self.device, progress).run(self._start_from)
         distributed.wait_for_all()
         resumed_phase, resumed_step = self._saved["position"] if self._saved else (0, 0)
         with SummaryWriter(str(self.out / "tensorboard")) if is_first else nullcontext() as board:
@@ -139,21 +145,14 @@ class Trainer:
             raise Traffic3DError(f"the recipe freezes {unknown[0]}, and the network has no such part")
         return [parts[name] for names in found.values() for name in names]
 
-    def _exit_weights(self, phase: Phase, step: int) -> dict[str, float]:
-        weights = {name: getattr(self.recipe.weights, name) for name in self.recipe.architecture.points}
-        if phase.exits_in_turn and (others := [name for name in weights if name != "balanced"]):
-            chosen = others[step % len(others)]
-            return {"balanced": weights["balanced"], chosen: len(others) * weights[chosen]}
-        return weights
-
     def _optimiser(self, index: int, phase: Phase) -> torch.optim.Optimizer:
         self.model.requires_grad_(True)
         for part in self._frozen(phase):
             part.requires_grad_(False)
         if index == _GRAPH:
             return torch.optim.Adam([{"params": self.model.graph.parameters(), "share": 1.0}], fused=True)
-        parts = {_SEGMENTATION: [self.model.image], _EDGES: [self.model.image, self.model.vehicles], _JOINT: [self.model]}
-        trained = [parameter for part in parts[index] for parameter in part.parameters() if parameter.requires_grad]
+        left_out = {_SEGMENTATION: ("graph", "vehicles"), _EDGES: ("graph",), _JOINT: ()}[index]
+        trained = [p for name, p in self.model.named_parameters() if p.requires_grad and not name.startswith(left_out)]
         encoder = set(self.model.image.body.encoder.parameters())
         groups = [
             {"params": [p for p in trained if (p in encoder) == is_encoder], "share": share}
@@ -175,7 +174,8 @@ class Trainer:
                 raise Traffic3DError(
                     f"the loss is not finite at step {step} of phase {index + 1}: lower that phase's rate"
                 )
-            (terms["total"] / _batches(phase)).backward()
+            if terms["total"].requires_grad:  # with a frozen trunk, a batch with no vehicle trains nothing
+                (terms["total"] / _batches(phase)).backward()
         distributed.add_gradients(trained := [p for group in optimiser.param_groups for p in group["params"]])
         nn.utils.clip_grad_norm_(trained, 1.0 if index >= _GRAPH else 10.0)
         optimiser.step()
@@ -195,39 +195,23 @@ class Trainer:
         terms: dict[str, Tensor] = {}
         if index != _GRAPH:
             batch = {name: value.to(self.device) for name, value in self.mix.batch(phase.batch, rng).items()}
-            weights = self._exit_weights(phase, step)
+            weights = exit_weights(self.recipe, phase, step)
             with mixed_precision(self.model.image, self.device, self.recipe.bf16):
                 exits = self.model.image(batch["channels"], weights, boundary=index != _SEGMENTATION)
             for point, outputs in exits.items():
-                own = self._image_terms(outputs, batch) | (self._vehicle_terms(point, outputs, batch) if index != _SEGMENTATION else {})
+                own = image_terms(outputs, batch, self.recipe.weights, self._label_weights)
+                own |= (
+                    {}
+                    if index == _SEGMENTATION
+                    else vehicle_terms(self.model, point, outputs, batch, self.recipe.weights)
+                )
                 terms |= {f"{point}/{name}": weights[point] * term for name, term in own.items()}
         if pool is not None:
-            extracted = graphs_of_crops(exits["balanced"], batch) if index == _JOINT else pool.extracted(phase.batch, rng)
+            extracted = (
+                graphs_of_crops(exits["balanced"], batch) if index == _JOINT else pool.extracted(phase.batch, rng)
+            )
             terms |= pool.terms(self.model.graph, extracted, rng, self.recipe.weights.relational, self.device)
         return terms | {"total": torch.stack(list(terms.values())).sum()}
-
-    def _image_terms(self, outputs: dict[str, Tensor], batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        weights, labels = self.recipe.weights, batch["labels"]
-        edges = outputs["edges"] * ("boundary" in outputs)
-        loss = losses.edge_weighted_cross_entropy(outputs["logits"], labels, edges, self._label_weights)
-        if "boundary" in outputs:
-            boundary = losses.boundary_loss(outputs["boundary"], labels, reach=2 // self.model.image.body.cell_px)
-            loss = losses.combined_segmentation_loss(loss, boundary, weights.boundary)
-        terms = {"labels": weights.labels * loss}
-        if "objects" in outputs:
-            targets = (batch[name] for name in ("measured_depth", "taught_depth", "is_to_scale"))
-            terms["depth"] = weights.depth * losses.depth_loss(outputs["log_pixel_m"], *targets)
-            parts = losses.object_loss(outputs["objects"], batch["objects"], batch["object_weight"])
-            terms |= {name: weights.objects * part for name, part in parts.items()}
-        return terms
-
-    def _vehicle_terms(self, point: str, outputs: dict[str, Tensor], batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        if point not in self.model.vehicles or not len(batch["vehicle_image"]):
-            return {}
-        head = self.model.vehicles[point]
-        assert isinstance(head, VehicleHead)
-        parts = vehicle_losses(head, outputs["features"], batch)
-        return {f"vehicle_{name}": self.recipe.weights.vehicles * part for name, part in parts.items()}
 
     @cached_property
     def _label_weights(self) -> Tensor:

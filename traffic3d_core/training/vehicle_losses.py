@@ -34,7 +34,9 @@ def _spaces(vertices: Tensor, yaw: Tensor, center: Tensor) -> Tensor:
     forward, left, up = vertices.unbind(dim=2)
     cos, sin = yaw.cos()[:, None], yaw.sin()[:, None]
     rotated = torch.stack([-sin * forward - cos * left, -up, cos * forward - sin * left], dim=2)
-    return torch.stack([rotated + center[:, None], rotated, torch.stack([-left, -up, forward], dim=2) + center[:, None]])
+    return torch.stack(
+        [rotated + center[:, None], rotated, torch.stack([-left, -up, forward], dim=2) + center[:, None]]
+    )
 
 
 def space_loss(ours: tuple[Tensor, Tensor, Tensor], true: tuple[Tensor, Tensor, Tensor]) -> Tensor:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
-from scipy.spatial import KDTree
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
@@ -15,8 +12,6 @@ from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.runtime.architecture import Architecture
-from traffic3d_core.vehicles import keypoints
-from traffic3d_core.vehicles.bodies import Body, catalogue, points_on
 
 PREFIX = "vehicle_"
 """Of the targets that have a row for each vehicle, where the others have one for each crop."""

@@ -33,7 +33,9 @@ def weathered(rgb: Array, rng: np.random.Generator) -> Array:
     rgb = _relight(rgb, rng, is_night)
     if is_night:
         glare = _spots(rgb, rng, int(rng.integers(6)), 12, 17)
-        rgb = cv2.blendLinear(rgb, np.full_like(rgb, (255, rng.integers(120, 255), rng.integers(80, 255))), 1 - glare, glare)
+        rgb = cv2.blendLinear(
+            rgb, np.full_like(rgb, (255, rng.integers(120, 255), rng.integers(80, 255))), 1 - glare, glare
+        )
     if rng.random() < _RAIN_SHARE:
         drops = _spots(rgb, rng, int(rng.integers(5, 40)), 12, 5)
         rgb = cv2.convertScaleAbs(cv2.blendLinear(rgb, cv2.blur(rgb, (21, 21)), 1 - drops, drops), alpha=0.75, beta=25)

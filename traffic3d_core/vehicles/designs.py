@@ -68,7 +68,9 @@ class Design:
 
     def varied(self, rng: np.random.Generator) -> Design:
         """Another vehicle of this kind."""
-        spread = {f.name: 0.12 if f.name in ("bonnet", "windscreen", "rear_window", "deck") else 0.04 for f in fields(self)}
+        spread = {
+            f.name: 0.12 if f.name in ("bonnet", "windscreen", "rear_window", "deck") else 0.04 for f in fields(self)
+        }
         del spread["label"]
         return replace(self, **{name: getattr(self, name) * np.exp(rng.normal(0, s)) for name, s in spread.items()})
 
@@ -90,7 +92,13 @@ def _both_sides(points: list[tuple[float, float, float]], colour: Colour, label:
 
 
 def _body(d: Design) -> Solid:
-    end, half, floor, belt, corner = d.length / 2 - 0.008, d.width / 2 - 0.025, d.floor_height, d.belt_height, 2 * d.taper
+    end, half, floor, belt, corner = (
+        d.length / 2 - 0.008,
+        d.width / 2 - 0.025,
+        d.floor_height,
+        d.belt_height,
+        2 * d.taper,
+    )
     tip, bumper = half * (1 - 1.5 * d.taper), 0.7 * d.nose_height
     points = [(end - 0.17 * corner, tip, d.nose_height), (end - corner - 0.03, 0.93 * half, d.nose_height + 0.04)]
     points += [(min(d.cabin[3], end - 0.5 * corner), 0.94 * half, belt), (0.12 * corner - end, tip, belt)]
@@ -103,14 +111,22 @@ def _body(d: Design) -> Solid:
 def _cabin(d: Design) -> list[Solid]:
     (rear, roof_rear, roof_front, front), belt, top = d.cabin, d.belt_height, d.cabin_height
     low, high, eave = 0.45 * d.width, d.width / 2 * min(1 - d.taper, 0.9), top - 0.09
-    feet, eaves = [(rear, low * (1 - d.taper), belt), (front, 0.92 * low, belt)], [(roof_rear, high, eave), (roof_front, high, eave)]
+    feet, eaves = (
+        [(rear, low * (1 - d.taper), belt), (front, 0.92 * low, belt)],
+        [(roof_rear, high, eave), (roof_front, high, eave)],
+    )
     sills = [(min(rear + 2 * d.taper, roof_front), low, belt), (front - d.taper, low, belt)]
     crown = [(roof_rear + d.taper, 0.7 * high, top), (roof_front - d.taper, 0.7 * high, top)]
     solids = [_both_sides([*feet, *sills, *eaves], _GLASS, d.label), _both_sides(eaves + crown, PAINT, d.label)]
     for (x0, y0, z0), (x1, y1, z1) in zip(feet, eaves, strict=True):
         for side in (-1, 1):
             ends = [(x0, side * y0, z0), (x1, side * y1, z1)]
-            corners = [(x + a, y + b, z) for x, y, z in ends for a in (0, 0.1 if x0 == rear else -0.1) for b in (-0.04, 0.02 * side)]
+            corners = [
+                (x + a, y + b, z)
+                for x, y, z in ends
+                for a in (0, 0.1 if x0 == rear else -0.1)
+                for b in (-0.04, 0.02 * side)
+            ]
             solids.append(hull(corners, PAINT, d.label))
     for x in np.linspace(roof_rear, roof_front, 3 + int((roof_front - roof_rear) / 2.5) * 2)[1:-1]:
         posts = [(x + a, y + 0.012, z) for a in (-0.05, 0.05) for y, z in ((low, belt), (high, eave))]

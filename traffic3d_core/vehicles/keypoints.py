@@ -24,7 +24,15 @@ def _with_twins(left: Array, plates: Array) -> Array:
 
 
 NORMALS = _with_twins(
-    np.array([_FRONT] * 2 + [_FRONT_CORNER] * 4 + [_SIDE] * 2 + [_FRONT_CORNER] + [_SIDE] * 13 + [_REAR_CORNER] * 3 + [_REAR] * 4),
+    np.array(
+        [_FRONT] * 2
+        + [_FRONT_CORNER] * 4
+        + [_SIDE] * 2
+        + [_FRONT_CORNER]
+        + [_SIDE] * 13
+        + [_REAR_CORNER] * 3
+        + [_REAR] * 4
+    ),
     np.array([_FRONT] * 2 + [_REAR] * 2),
 )
 """The way that the body faces at each. A keypoint that faces away from the camera is hidden."""
@@ -60,5 +68,10 @@ def keypoints(d: Design) -> Array:
         *((0.25 * corner - end, 1.1 * inner, z) for z in (lamp + 0.22, lamp + 0.02)),
         *((0.15 * corner - end, 1.1 * inner, z) for z in (lamp - 0.15, sill + 0.03)),  # bumper
     ]
-    plates = [(end, 0.22, sill + 0.22), (end, 0.22, sill + 0.08), (0.06 - end, 0.22, lamp + 0.06), (0.05 - end, 0.22, lamp - 0.08)]
+    plates = [
+        (end, 0.22, sill + 0.22),
+        (end, 0.22, sill + 0.08),
+        (0.06 - end, 0.22, lamp + 0.06),
+        (0.05 - end, 0.22, lamp - 0.08),
+    ]
     return _with_twins(np.array(left), np.array(plates))

@@ -43,5 +43,7 @@ def fit_pose(keypoints: Array, camera: Camera, bodies: Iterable[Body]) -> Fit | 
             rotation, center = cv2.Rodrigues(turn)[0], shift[:, 0]
             xyz = points @ rotation.T + center
             if center[2] > 0 and NORMALS[seen].sum(axis=0) @ rotation.T @ center < 0:
-                fits.append(Fit(body, center, rotation, float(np.sqrt(((rays * xyz[:, 2:] - xyz) ** 2).sum(axis=1).mean()))))
+                fits.append(
+                    Fit(body, center, rotation, float(np.sqrt(((rays * xyz[:, 2:] - xyz) ** 2).sum(axis=1).mean())))
+                )
     return min(fits, key=lambda fit: fit.error_m, default=None)

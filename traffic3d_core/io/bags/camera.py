@@ -6,16 +6,14 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
-from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.io.bags.reader import Bag
 from traffic3d_core.io.bags.salvage import Record
-from traffic3d_core.io.calibration import Calibration, FieldOfView
+from traffic3d_core.io.calibration import Calibration, Calibrations
 from traffic3d_core.io.calibration_files import CameraOptions
-from traffic3d_core.io.messages.camera import calibration_from_info, names_rectified_images, rgb_from_image
+from traffic3d_core.io.messages.camera import CameraFrame, calibration_from_info, camera_frame, names_rectified_images
+from traffic3d_core.io.messages.odometry import EgoMotion
 
 
 def _on_bag(bag: Bag, topic: str, candidates: list[str], what: str) -> str:
@@ -57,26 +55,38 @@ def find_info_topic(bag: Bag, image_topic: str, given: str | None) -> str:
 
 @dataclass(frozen=True)
 class BagImage:
-    """An image that is still serialised, and the calibration that held when it was recorded."""
+    """An image that is still serialised, and the calibrations that held when it was recorded."""
 
     bag: Bag
     record: Record
-    calibration: Calibration | FieldOfView
+    calibrations: Calibrations
     mount_height_m: float | None
 
-    def decode(self) -> tuple[Any, Array, Camera]:
+    def decode(self) -> CameraFrame:
         """Its header, pixels and camera."""
-        message = self.bag.decode(self.record)
-        rgb = rgb_from_image(message)
-        camera = self.calibration.camera(rgb.shape[1], rgb.shape[0])
-        return message.header, rgb, replace(camera, mount_height_m=self.mount_height_m)
+        return camera_frame(self.bag.decode(self.record), self.calibrations, self.mount_height_m)
 
 
 class BagCamera:
-    """Iterates over every image, in order. Those before the first CameraInfo take that one."""
+    """Iterates over every image, in order, and feeds `ego`. Images before the first CameraInfo take that one."""
 
-    def __init__(self, bag: Bag, options: CameraOptions) -> None:
+    def __init__(self, bag: Bag, options: CameraOptions, with_odometry: bool = False) -> None:
         self.bag, self._options = bag, options
+        topics = bag.named("Odometry") if with_odometry else []
+        topics = (
+            [_on_bag(bag, options.odom_topic, topics, "Odometry")] if options.odom_topic and with_odometry else topics
+        )
+        self._odom_topics = topics if len(topics) == 1 else [topic for topic in topics if topic == "/odom"]
+        self.no_odometry = ""
+        """Why a bag's odometry is not used."""
+        if topics and not self._odom_topics:
+            self.no_odometry = (
+                f"{bag.path}: velocity is relative until you choose --odom-topic from {', '.join(topics)}"
+            )
+        self.ego = EgoMotion("".join(self._odom_topics))
+        for record in bag.records(["/tf_static"] if self._odom_topics else []):
+            with suppress(Traffic3DError):
+                self.ego.add_transforms(bag.decode(record))
         self.image_topic = find_image_topic(bag, options.image_topic)
         self._is_rectified = options.rectified or names_rectified_images(self.image_topic)
         self._info_topics = []
@@ -99,10 +109,13 @@ class BagCamera:
         return self.bag.topics[self.image_topic].messages
 
     def __iter__(self) -> Iterator[BagImage]:
-        calibration = self._first
-        for record in self.bag.records([self.image_topic, *self._info_topics]):
+        calibrations = Calibrations((self._first,))
+        for record in self.bag.records([self.image_topic, *self._info_topics, *self._odom_topics]):
             if record.topic == self.image_topic:
-                yield BagImage(self.bag, record, calibration, self._options.mount_height)
-            else:
-                with suppress(Traffic3DError):  # the latest valid one stands
-                    calibration = self._calibration(record)
+                yield BagImage(self.bag, record, calibrations, self._options.mount_height)
+                continue
+            with suppress(Traffic3DError):  # the latest valid one stands
+                if record.topic in self._odom_topics:
+                    self.ego.add_odometry(self.bag.decode(record))
+                else:
+                    calibrations = calibrations.adding(self._calibration(record))

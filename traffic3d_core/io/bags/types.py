@@ -21,10 +21,11 @@ _DEFINITIONS = _CORE / "msg" if (_CORE / "msg").is_dir() else _CORE.parent / "ms
 
 @cache
 def typestore() -> Typestore:
-    """Jazzy's types and ours."""
+    """Jazzy's types, ours, and those of vision_msgs that we write."""
     store = get_typestore(Stores.ROS2_JAZZY)
-    for path in sorted(_DEFINITIONS.glob("*.msg")):
-        store.register(get_types_from_msg(path.read_text(), f"traffic3d_ros/msg/{path.stem}"))
+    for package, folder in (("traffic3d_ros", _DEFINITIONS), ("vision_msgs", _DEFINITIONS / "vision_msgs")):
+        texts = {f"{package}/msg/{path.stem}": path.read_text() for path in sorted(folder.glob("*.msg"))}
+        store.register({name: kind for name, text in texts.items() for kind in get_types_from_msg(text, name).values()})
     return store
 
 

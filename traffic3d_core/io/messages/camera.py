@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import io
 import re
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -13,7 +14,7 @@ import numpy as np
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.camera import Camera
-from traffic3d_core.io.calibration import Calibration
+from traffic3d_core.io.calibration import Calibration, Calibrations
 from traffic3d_core.io.images import as_rgb, check_size, decode_image, to_eight_bits
 from traffic3d_core.io.messages import New
 
@@ -35,12 +36,16 @@ _COLOURS: dict[str, tuple[int, int | None]] = {
 # Channels, the conversion to RGB, and bytes a value.
 _ENCODINGS = {
     **{f"{name}{8 * size}": (*layout, size) for name, layout in _COLOURS.items() for size in (1, 2)},
-    **{name: (*_COLOURS[colours], 1) for name, colours in (("8uc1", "mono"), ("8uc3", "bgr"), ("8uc4", "bgra"))},
+    **{f"{8 * size}uc{count}": (*_COLOURS[name], size) for count, name in ((3, "bgr"), (4, "bgra")) for size in (1, 2)},
+    "8uc1": (*_COLOURS["mono"], 1),  # 16UC1 is depth
     **dict.fromkeys(("yuv422", "uyvy"), (2, cv2.COLOR_YUV2RGB_UYVY, 1)),
     **dict.fromkeys(("yuv422_yuy2", "yuyv"), (2, cv2.COLOR_YUV2RGB_YUY2, 1)),
     "nv12": (1, cv2.COLOR_YUV2RGB_NV12, 1),
     "nv21": (1, cv2.COLOR_YUV2RGB_NV21, 1),
+    "nv24": (1, None, 1),
 }
+_BT_601 = np.array([[1.164, 0, 1.596], [1.164, -0.392, -0.813], [1.164, 2.017, 0]])
+_RGB_FROM_YUV = np.column_stack([_BT_601, -_BT_601 @ (16, 128, 128)])
 
 
 def as_bytes(values: Array) -> array.array[int]:
@@ -59,13 +64,15 @@ def rgb_from_image(message: Any) -> Array:
         raise Traffic3DError(f"the encoding {message.encoding!r} cannot be read: publish RGB, BGR, mono, Bayer or YUV")
     check_size(message.width, message.height)
     channels, conversion, size = _ENCODINGS[encoding]
-    rows = message.height * 3 // 2 if encoding.startswith("nv") else message.height
+    rows = message.height * {"nv12": 3, "nv21": 3, "nv24": 6}.get(encoding, 2) // 2
     row_bytes = message.width * channels * size
     if message.step < row_bytes or len(message.data) < rows * message.step:
         raise Traffic3DError(
             f"a {message.width}x{message.height} {message.encoding} image needs {rows} rows of {row_bytes} bytes, "
             f"but its step is {message.step} and it has {len(message.data)} bytes"
         )
+    if encoding == "nv24":
+        return _from_nv24(message)
     dtype = np.dtype(f"{'>' if message.is_bigendian else '<'}u{size}")
     values = np.ndarray(
         (rows, message.width, channels), dtype, message.data, strides=(message.step, channels * size, size)
@@ -78,29 +85,51 @@ def rgb_from_image(message: Any) -> Array:
         raise Traffic3DError(f"a {message.encoding} image cannot be {message.width}x{message.height}") from error
 
 
+def _from_nv24(message: Any) -> Array:
+    """A plane of Y, and one of U and V in turn for every pixel. OpenCV has no conversion for it."""
+    size, step = (message.height, message.width), message.step
+    luma = np.ndarray((*size, 1), np.uint8, message.data, strides=(step, 1, 1))
+    chroma = np.ndarray((*size, 2), np.uint8, message.data, message.height * step, strides=(2 * step, 2, 1))
+    return cv2.transform(np.concatenate([luma, chroma], axis=2), _RGB_FROM_YUV)
+
+
 def _decompress(message: Any) -> Array:
-    if "compressedDepth" in message.format:
+    if "compressedDepth" in message.format or message.format.startswith(("16UC1", "32FC1")):
         raise Traffic3DError(f"{message.format!r} is depth, not a camera's picture")
     try:
         pixels = decode_image(io.BytesIO(message.data))
     except Traffic3DError as error:
         raise Traffic3DError(f"cannot decode the {message.format!r} image: {error}") from error
+    if "compressed rgb" in message.format and pixels.ndim == 3:  # given to an encoder that took it for BGR
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
     mosaic = re.match("|".join(_MOSAICS), message.format)
     return cv2.cvtColor(pixels, _MOSAICS[mosaic[0]]) if mosaic and pixels.ndim == 2 else as_rgb(pixels)
 
 
-def image_message(new: New, header: Any, rgb: Array) -> Any:
-    """An rgb8 Image."""
-    height, width = rgb.shape[:2]
-    return new(
-        "sensor_msgs/Image",
-        header=header,
-        height=height,
-        width=width,
-        encoding="rgb8",
-        step=3 * width,
-        data=as_bytes(rgb),
-    )
+def image_message(new: New, header: Any, pixels: Array) -> Any:
+    """An Image in rgb8; or for H×W values, in mono8 or 32FC1."""
+    height, width = pixels.shape[:2]
+    encoding = "rgb8" if pixels.ndim == 3 else {"uint8": "mono8", "float32": "32FC1"}[pixels.dtype.name]
+    size = {"height": height, "width": width, "step": pixels[0].nbytes}
+    return new("sensor_msgs/Image", header=header, encoding=encoding, data=as_bytes(pixels), **size)
+
+
+@dataclass(frozen=True, eq=False)
+class CameraFrame:
+    """An image message, decoded, with its camera."""
+
+    header: Any
+    rgb: Array
+    camera: Camera
+    position: tuple[float, float, float]
+    """Of the camera, in the frame that the header names."""
+
+
+def camera_frame(message: Any, calibrations: Calibrations, mount_height_m: float | None) -> CameraFrame:
+    """From an Image or a CompressedImage."""
+    rgb = rgb_from_image(message)
+    calibration, camera = calibrations.fitting(rgb.shape[1], rgb.shape[0])
+    return CameraFrame(message.header, rgb, replace(camera, mount_height_m=mount_height_m), calibration.position)
 
 
 def names_rectified_images(topic: str) -> bool:
@@ -124,8 +153,8 @@ def calibration_from_info(message: Any, topic: str, is_rectified: bool) -> Calib
     )
 
 
-def info_message(new: New, header: Any, camera: Camera) -> Any:
-    """The CameraInfo of a camera."""
+def info_message(new: New, header: Any, camera: Camera, position: tuple[float, float, float] = (0, 0, 0)) -> Any:
+    """The CameraInfo of a camera at `position` in the header's frame."""
     return new(
         "sensor_msgs/CameraInfo",
         header=header,
@@ -135,5 +164,5 @@ def info_message(new: New, header: Any, camera: Camera) -> Any:
         d=list(camera.distortion),
         k=camera.matrix.ravel(),
         r=np.eye(3).ravel(),
-        p=np.pad(camera.matrix, ((0, 0), (0, 1))).ravel(),
+        p=(camera.matrix @ np.column_stack([np.eye(3), 0.0 - np.array(position)])).ravel(),
     )

@@ -11,23 +11,36 @@ from traffic3d_core.io.messages import New
 from traffic3d_core.io.messages.transforms import components, pose, vector
 from traffic3d_core.scene import Edge, Node, Scene, graph_dict
 
+_VELOCITY_KINDS = ("none", "relative", "over_ground")
 _POSITION_BLOCK = [6 * row + column for row in range(3) for column in range(3)]  # of a pose's 6×6 covariance
+
+
+def pose_with_covariance(new: New, node: Node) -> Any:
+    """A node's PoseWithCovariance."""
+    covariance = np.zeros(36)
+    covariance[_POSITION_BLOCK] = node.position_covariance
+    return new(
+        "geometry_msgs/PoseWithCovariance", pose=pose(new, node.center, node.orientation_xyzw), covariance=covariance
+    )
 
 
 def node_message(new: New, node: Node) -> Any:
     """A SceneNode."""
-    covariance = np.zeros(36)
-    covariance[_POSITION_BLOCK] = node.position_covariance
-    at = pose(new, node.center, node.orientation_xyzw)
+    motion = node.velocity and {
+        "velocity_kind": _VELOCITY_KINDS.index(node.velocity_kind),
+        "velocity": vector(new, node.velocity),
+        "velocity_covariance": np.array(node.velocity_covariance),
+    }
     return new(
         "traffic3d_ros/SceneNode",
         id=node.id,
         label=node.label,
         shape=node.shape,
         score=node.score,
-        pose=new("geometry_msgs/PoseWithCovariance", pose=at, covariance=covariance),
+        pose=pose_with_covariance(new, node),
         size=vector(new, node.size),
         box_2d=np.array(node.box_2d, np.float32),
+        **(motion or {}),
     )
 
 
@@ -59,6 +72,9 @@ def graph_from_message(message: Any) -> dict[str, Any]:
             components(n.pose.pose.orientation, "xyzw"),
             n.pose.covariance[_POSITION_BLOCK].tolist(),
             n.box_2d.tolist(),
+            _VELOCITY_KINDS[n.velocity_kind],
+            components(n.velocity) if n.velocity_kind else None,
+            n.velocity_covariance.tolist() if n.velocity_kind else None,
         )
         for n in message.nodes
     ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -11,12 +13,14 @@ from traffic3d_core import classes as c
 from traffic3d_core.io.messages import New
 from traffic3d_core.io.messages.bulk import Bulk, stand_in
 from traffic3d_core.io.messages.transforms import pose, vector
-from traffic3d_core.scene import Meshes, Scene
+from traffic3d_core.scene import RELATIONS, Meshes, Scene
 
-_ARROW, _CUBE, _CYLINDER, _TEXT, _TRIANGLES = 0, 1, 3, 9, 11
+_ARROW, _CUBE, _CYLINDER, _LINES, _TEXT, _TRIANGLES = 0, 1, 3, 5, 9, 11
 _DELETE_ALL = 3
 _TYPES = {"cuboid": _CUBE, "plane": _CUBE, "cylinder": _CYLINDER, "cone": _TRIANGLES}
 _WHITE, _YELLOW, _STEEL = (255, 255, 255), (255, 225, 60), (130, 170, 230)
+_GREEN, _LEAST_SPEED_MPS = (40, 200, 90), 0.5
+_EDGE_COLOURS = {"near": (90, 90, 90), "ahead_of": (240, 130, 30), "occludes": (190, 70, 200)}
 
 
 @cache
@@ -30,8 +34,30 @@ def _colour(new: New, rgb: tuple[int, ...], alpha: float) -> Any:
     return new("std_msgs/ColorRGBA", r=rgb[0] / 255, g=rgb[1] / 255, b=rgb[2] / 255, a=alpha)
 
 
+@cache
+def _origin(new: New) -> Any:
+    return pose(new, [0.0] * 3, [0.0, 0.0, 0.0, 1.0])
+
+
+def _edge_markers(new: New, header: Any, scene: Scene) -> Iterator[Any]:
+    """Lines between road users, in a namespace for each relation. Those to the static scene would hide everything."""
+    edges = scene.relations
+    edges = edges[c.IS_OBJECT[scene.primitives.label[edges.source]] & c.IS_OBJECT[scene.primitives.label[edges.target]]]
+    centres = {
+        row: vector(new, scene.nodes[row].center, "Point") for row in {*edges.source.tolist(), *edges.target.tolist()}
+    }
+    for name, rgb in _EDGE_COLOURS.items():
+        own = edges[(edges.relation == RELATIONS.index(name)) & ((edges.source < edges.target) | (name != "near"))]
+        if len(own):
+            ends = [centres[row] for row in np.column_stack([own.source, own.target]).ravel().tolist()]
+            fields = {"pose": _origin(new), "scale": vector(new, [0.08, 0.0, 0.0]), "color": _colour(new, rgb, 0.9)}
+            yield new(
+                "visualization_msgs/Marker", header=header, ns=f"edges/{name}", type=_LINES, points=ends, **fields
+            )
+
+
 def markers_message(new: New, header: Any, scene: Scene) -> Any:
-    """Each node's shape, and each road user's heading and name, after a marker that clears the last frame's.
+    """A marker that clears the last frame's; each node's shape; and road users' headings, names, velocities and edges.
 
     With meshes, this is a `Bulk`.
     """
@@ -50,18 +76,31 @@ def markers_message(new: New, header: Any, scene: Scene) -> Any:
         }
         markers.append(new("visualization_msgs/Marker", header=header, **fields, **more))
 
-    for row, (node, label, rotation) in enumerate(zip(scene.nodes, scene.primitives.label, scene.primitives.rotation, strict=True)):
+    for row, (node, label, rotation) in enumerate(
+        zip(scene.nodes, scene.primitives.label, scene.primitives.rotation, strict=True)
+    ):
         at, is_user = pose(new, node.center, node.orientation_xyzw), c.IS_OBJECT[label]
         namespace = "road_users" if is_user else "ground" if node.shape == "plane" else "static"
         colour = _colour(new, tuple(c.COLOURS[label].tolist()), 0.45 if is_user else 0.25)
         if row in meshed:
             add("meshes", _TRIANGLES, at, [1.0] * 3, _colour(new, _STEEL, 1.0), points=stand_in(new))
         else:
-            add(namespace, _TYPES[node.shape], at, node.size, colour, points=_unit_cone(new) if node.shape == "cone" else [])
+            add(
+                namespace,
+                _TYPES[node.shape],
+                at,
+                node.size,
+                colour,
+                points=_unit_cone(new) if node.shape == "cone" else [],
+            )
         if is_user:
             add("headings", _ARROW, at, [node.size[0] / 2 + 0.8, 0.15, 0.15], _colour(new, _YELLOW, 1.0))
             above = pose(new, (node.center + rotation[:, 2] * (node.size[2] / 2 + 0.5)).tolist(), node.orientation_xyzw)
             add("names", _TEXT, above, [0.0, 0.0, 0.6], _colour(new, _WHITE, 1.0), text=node.label)
+            if node.velocity and math.hypot(*node.velocity) > _LEAST_SPEED_MPS:  # as long as a second's travel
+                ends = [vector(new, end, "Point") for end in (node.center, np.add(node.center, node.velocity).tolist())]
+                add("velocities", _ARROW, _origin(new), [0.2, 0.45, 0.0], _colour(new, _GREEN, 1.0), points=ends)
+    markers += _edge_markers(new, header, scene)
     message = new("visualization_msgs/MarkerArray", markers=markers)
     in_metres = meshes.shape * scene.primitives.size[meshes.node, None]
     return Bulk(message, list(in_metres.take(meshes.faces.ravel(), axis=1))) if meshes else message

@@ -3,36 +3,81 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.io.messages import New
-from traffic3d_core.io.messages.camera import image_message
+from traffic3d_core.io.messages.camera import image_message, info_message
+from traffic3d_core.io.messages.detections import detections_message
 from traffic3d_core.io.messages.graph import graph_message
 from traffic3d_core.io.messages.markers import markers_message
-from traffic3d_core.io.messages.points import points_message
+from traffic3d_core.io.messages.meshes import meshes_message
+from traffic3d_core.io.messages.points import points_message, xyz_message
 from traffic3d_core.io.messages.transforms import transform_message
 from traffic3d_core.io.pictures import draw_overlay
 from traffic3d_core.scene import Scene
 
-OUTPUTS: dict[str, tuple[str, Callable[[New, Any, Array, Scene], Any]]] = {
-    "scene_graph": ("traffic3d_ros/SceneGraph", lambda new, header, rgb, scene: graph_message(new, header, scene)),
-    "points": ("sensor_msgs/PointCloud2", lambda new, header, rgb, scene: points_message(new, header, scene.cloud)),
-    "markers": ("visualization_msgs/MarkerArray", lambda new, header, rgb, scene: markers_message(new, header, scene)),
-    "overlay": (
-        "sensor_msgs/Image",
-        lambda new, header, rgb, scene: image_message(new, header, draw_overlay(rgb, scene)),
-    ),
-}
-"""Each topic's type and builder, in the order of publishing: what a planner waits for comes first."""
 VIEW_FRAME = "traffic3d_view"
 """The fixed frame of config/traffic3d.rviz."""
 
 
-def output_header(new: New, image_header: Any) -> Any:
-    """The image's header. Without a frame, nothing could be shown."""
-    return new("std_msgs/Header", stamp=image_header.stamp, frame_id=image_header.frame_id or "camera")
+@dataclass(frozen=True, eq=False)
+class Result:
+    """An image and its scene."""
+
+    new: New
+    image_header: Any
+    rgb: Array
+    seen: Scene
+    """In the camera's own optical frame."""
+    camera_position: tuple[float, float, float]
+    """In the frame that the header names: not zero for the second camera of a stereo pair."""
+
+    @cached_property
+    def header(self) -> Any:
+        """The image's. Without a frame, nothing could be shown."""
+        return self.new(
+            "std_msgs/Header", stamp=self.image_header.stamp, frame_id=self.image_header.frame_id or "camera"
+        )
+
+    @cached_property
+    def scene(self) -> Scene:
+        """In the frame that the header names."""
+        return self.seen.shifted(np.array(self.camera_position)) if any(self.camera_position) else self.seen
+
+    def cloud_of(self, xyz: Array) -> Any:
+        """A PointCloud2 of points in the camera's own frame."""
+        return xyz_message(self.new, self.header, xyz + self.camera_position)
+
+
+OUTPUTS: dict[str, tuple[str, Callable[[Result], Any]]] = {
+    "scene_graph": ("traffic3d_ros/SceneGraph", lambda r: graph_message(r.new, r.header, r.scene)),
+    "detections": ("vision_msgs/Detection3DArray", lambda r: detections_message(r.new, r.header, r.scene)),
+    "obstacles": ("sensor_msgs/PointCloud2", lambda r: r.cloud_of(r.seen.obstacles)),
+    "free_ground": ("sensor_msgs/PointCloud2", lambda r: r.cloud_of(r.seen.free_ground)),
+    "points": ("sensor_msgs/PointCloud2", lambda r: points_message(r.new, r.header, r.scene.cloud)),
+    "meshes": (
+        "traffic3d_ros/VehicleMeshes",
+        lambda r: None if r.seen.meshes is None else meshes_message(r.new, r.header, r.scene),
+    ),
+    "markers": ("visualization_msgs/MarkerArray", lambda r: markers_message(r.new, r.header, r.scene)),
+    "labels": ("sensor_msgs/Image", lambda r: image_message(r.new, r.header, r.seen.labels)),
+    "camera_info": (
+        "sensor_msgs/CameraInfo",
+        lambda r: info_message(r.new, r.header, r.seen.camera, r.camera_position),
+    ),
+    "depth": ("sensor_msgs/Image", lambda r: image_message(r.new, r.header, r.seen.depth)),
+    "overlay": ("sensor_msgs/Image", lambda r: image_message(r.new, r.header, draw_overlay(r.rgb, r.seen))),
+}
+"""Each topic's type and builder, in the order of publishing: what a planner waits for comes first.
+
+A builder gives None if there is no such output at these settings.
+"""
 
 
 class GroundFrame:

@@ -53,6 +53,11 @@ def transform_message(new: New, header: Any, child_frame: str, rotation: Array, 
     return new("geometry_msgs/TransformStamped", header=header, child_frame_id=child_frame, transform=transform)
 
 
+def matrix(rotation: Rotation, translation: Sequence[float] | Array) -> Array:
+    """A rigid transform as 4×4."""
+    return np.vstack([np.column_stack([rotation.as_matrix(), translation]), (0, 0, 0, 1)])
+
+
 def look_up(transforms: Iterable[Any], target: str, source: str) -> Array | None:
     """The 4×4 `target_from_source` through these TransformStamped messages; None if they do not join the two."""
     links = {link.child_frame_id.lstrip("/"): link for link in transforms}
@@ -60,9 +65,8 @@ def look_up(transforms: Iterable[Any], target: str, source: str) -> Array | None
     def to_root(frame: str) -> tuple[str, Array]:
         root_from_frame, unused = np.eye(4), dict(links)
         while link := unused.pop(frame, None):
-            step = np.eye(4)
-            step[:3, :3] = Rotation.from_quat(components(link.transform.rotation, "xyzw")).as_matrix()
-            step[:3, 3] = components(link.transform.translation)
+            turn = Rotation.from_quat(components(link.transform.rotation, "xyzw"))
+            step = matrix(turn, components(link.transform.translation))
             frame, root_from_frame = link.header.frame_id.lstrip("/"), step @ root_from_frame
         return frame, root_from_frame
 

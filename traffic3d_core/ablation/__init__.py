@@ -1,0 +1,1 @@
+"""Short runs that each change one thing, and the tables that compare them."""
