@@ -11,7 +11,7 @@ teachers: {masker: facebook/sam-vit-base}
 phases:
   segmentation: {steps: 13000, batch: 12, rate: 2.0e-3, final_rate_share: 0.05}
   edges:
-    steps: 8000
+    steps: 9200
     batch: 6
     batches: 2
     rate: 1.6e-3
@@ -19,7 +19,7 @@ phases:
     frozen: &early [encoder.conv_stem, encoder.bn1, encoder.blocks.0, encoder.blocks.1, "encoder.*.dw_*.conv"]
     exits_in_turn: true
   graph: {steps: 7000, batch: 4, rate: 2.0e-3}
-  joint: {steps: 100, batch: 6, batches: 2, rate: 2.0e-5, frozen: *early}
+  joint: {steps: 1000, batch: 6, batches: 2, rate: 3.0e-4, frozen: *early, exits_in_turn: true, plain: true}
 
 sources:
   - {name: kitti, layout: kitti, root: kitti/object, share: 25, terms: &kitti "KITTI (Geiger, Lenz, Stiller, Urtasun), CC BY-NC-SA 3.0"}

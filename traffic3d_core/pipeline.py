@@ -32,7 +32,7 @@ from traffic3d_core.stages.relations import paper_relations, relate
 from traffic3d_core.stages.segment import Maps, is_blank
 from traffic3d_core.stages.sight import RoadUsers, Sight
 
-_view = lru_cache(maxsize=24)(View)
+_view = lru_cache(maxsize=12)(View)
 FIXED_SETTINGS = ("model", "device", "threads")
 """Those that `Pipeline.configure` cannot change."""
 

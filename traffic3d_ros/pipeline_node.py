@@ -81,6 +81,14 @@ class PipelineNode(LifecycleNode):
 
     on_shutdown = on_error = on_cleanup
 
+    def _LifecycleNodeMixin__change_state(self, transition_id: int) -> TransitionCallbackReturn:
+        """rclpy raises for a transition that the state does not allow, and whoever asked would wait for ever."""
+        try:
+            return super()._LifecycleNodeMixin__change_state(transition_id)
+        except RuntimeError as error:
+            self.get_logger().error(f"refused a lifecycle transition: {error}")
+            return TransitionCallbackReturn.FAILURE
+
     def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
         values = {parameter.name: parameter.value for parameter in parameters}
         try:
@@ -134,9 +142,7 @@ def main() -> None:
         while not stop.is_set():
             try:
                 executor.spin_once()  # the node's timer bounds the wait
-            except (
-                Exception
-            ):  # rclpy raises here for a transition that the state does not allow, or for text that is not UTF-8
+            except Exception:  # one message that rclpy cannot convert must not end the node
                 node.get_logger().error(traceback.format_exc(limit=-1), throttle_duration_sec=1)
         node.on_cleanup(None)
         node.destroy_node()

@@ -101,7 +101,7 @@ def test_every_frame_gives_the_nodes_topics_and_pythons_scene(result, drive_bag,
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_gives_the_same_bytes(records, result, name):
-    main(["run", str(FORMATS[name](records)), "--out", "out", "--device", "cpu"])
+    main(["run", str(FORMATS[name](records)), "--out", "out", "--device", "cpu", "--no-tracking"])
     assert (
         Path("out/drive_traffic3d/drive_traffic3d.mcap").read_bytes() == (result / "drive_traffic3d.mcap").read_bytes()
     )

@@ -375,6 +375,7 @@ def test_a_lifecycle_manager_takes_it_through_every_state(tmp_path, shot):
         for index in range(2):
             assert change(Transition.TRANSITION_CONFIGURE) == (True, "inactive")
             assert change(Transition.TRANSITION_ACTIVATE) == (True, "active")
+            assert change(Transition.TRANSITION_CONFIGURE) == (False, "active")
             images = client.advertise("image", "sensor_msgs/Image")
             assert play(client, images, shot.rgb, index)[GRAPH].nodes
             assert change(Transition.TRANSITION_DEACTIVATE) == (True, "inactive")

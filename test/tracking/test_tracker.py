@@ -114,7 +114,7 @@ def test_one_frames_flip_or_jolt_does_not_turn_the_car_or_the_ground(see):
         tracker.update(see([20]), tenths / 10)
     seen = tracker.update(see([20], np.pi, Ground.from_mounting(2.0, 0.05)), 0.6).users
     assert GROUND.azimuths(seen.objects.rotation[0, :, 0]) == pytest.approx(0, abs=1e-6)
-    assert 1.6 < seen.ground.plane.height < 1.65
+    assert 1.6 < seen.ground.plane.height < 1.67
 
 
 def test_a_tracked_scene_names_its_nodes_by_track_everywhere(pipeline, shot, camera, scene):

@@ -63,7 +63,7 @@ def ablate(
         Validation.read(layout if data else None, (data or Path()) / root) for layout, root in (labels, objects)
     ]
     bench = Bench(settings, data, model, validation[0], validation[1], steps, torch_device(device))
-    keep_freed_memory()
+    keep_freed_memory(without_limit=True)
     with progress_bars() as progress:
         for study in studies:
             for variant, run in progress.track(STUDIES[study](bench).items(), description=study):

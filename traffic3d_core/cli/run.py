@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Annotated
 
@@ -79,19 +80,33 @@ def _run_files(
         options.calibration()
     pipeline, problems, written = pipeline_for_lanes(config), [], 0
 
-    def frames() -> Iterator[FileFrame]:
+    def report(problem: str) -> None:
+        problems.append(problem)
+        errors.print(f"traffic3d: {problem}")
+
+    def frames() -> Iterator[tuple[Tracker, FileFrame]]:
         for path in files:
             try:
-                yield from read_frames(path, replace(options, calib=folder / f"{path.stem}.txt") if folder else options)
+                own = replace(options, calib=folder / f"{path.stem}.txt") if folder else options
+                yield from zip(repeat(Tracker()), read_frames(path, own))
             except Traffic3DError as error:
-                problems.append(error)
-                errors.print(f"traffic3d: {error}")
+                report(str(error))
+
+    def look(item: tuple[Tracker, FileFrame]) -> tuple[Tracker, FileFrame, Sight]:
+        tracker, frame = item
+        try:
+            return tracker, frame, pipeline.look(frame.rgb, frame.camera)
+        except Traffic3DError as error:
+            raise Traffic3DError(f"{frame.name}: {error}") from error
 
     def tracked() -> Iterator[tuple[FileFrame, Sight]]:
-        tracker = Tracker()  # each video's time starts again, and so do its tracks
-        for future in in_lanes(lambda frame: (frame, pipeline.look(frame.rgb, frame.camera)), frames()):
-            frame, sight = future.result()
-            yield frame, tracker.update(sight, frame.time_s) if tracking and frame.time_s is not None else sight
+        for future in in_lanes(look, frames()):
+            try:
+                tracker, frame, sight = future.result()
+            except Traffic3DError as error:
+                report(str(error))
+            else:
+                yield frame, tracker.update(sight, frame.time_s) if tracking and frame.time_s is not None else sight
 
     def write(seen: tuple[FileFrame, Sight]) -> None:
         (stem, rgb, _, _), scene = seen[0], pipeline.describe(seen[1])

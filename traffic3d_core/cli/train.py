@@ -76,7 +76,7 @@ def train(
         )
     else:
         settings = read_recipe(recipe)
-    keep_freed_memory()
+    keep_freed_memory(without_limit=True)
     with distributed.joined(torch_device(device)) as own_device:
         trainer, is_first = Trainer(settings, data, out, own_device, start_from), distributed.rank() == 0
         with progress_bars(hidden=not is_first) as progress:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from traffic3d_core.arrays import Array
+from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.boxes import wrap
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.runtime import layout
@@ -34,7 +35,11 @@ def refine(objects: Primitives, ground: GroundEstimate, outputs: Array) -> tuple
     """Apply the network's outputs, which have a row for each road user and then one for the ground."""
     if not len(objects):
         return objects, ground
+    if not np.isfinite(outputs).all():
+        raise Traffic3DError("the networks gave numbers that are not finite")
+    # Far from anything that it was trained on, the network must still leave boxes that are boxes.
     correction, log_deviation = np.split(outputs.astype(np.float64), 2, axis=1)
+    correction, log_deviation = np.clip(correction, -0.9, 0.9), np.clip(log_deviation, -7, 0)
     before = after = ground.plane
     if ground.is_seen:
         normal = before.camera_from_ground @ (*correction[-1, layout.TILT], 1)

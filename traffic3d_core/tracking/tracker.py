@@ -35,6 +35,7 @@ class Tracker:
         self._time_s = -np.inf
         self._camera: Camera | None = None
         self._ground: Ground | None = None
+        self._grounds = 0  # seen so far: at first their plain mean is the better estimate
         self._pose: tuple[complex, complex] | None = None
         """The turn and the shift from the last ground frame to the odometry's."""
 
@@ -53,12 +54,8 @@ class Tracker:
         pose = None if odom_from_camera is None else _level_pose(odom_from_camera, ground.plane)
         turn, shift = pose or (1, 0)
         objects = sight.users.objects
-        found = _detections(objects, ground.plane, time_s).moved(turn, shift)
-        known = (
-            found[:0]
-            if self._tracks is None
-            else self._predicted(self._tracks, seconds, pose, sight.view.camera, ground.plane)
-        )
+        found = _detections(objects, sight.view.camera, ground.plane, time_s).moved(turn, shift)
+        known = found[:0] if self._tracks is None else self._predicted(self._tracks, seconds, pose, ground.plane)
         shown = self._follow(known, found, is_over_ground=pose is not None).moved(1 / turn, -shift / turn)
         self._pose = pose
         users = replace(sight.users, objects=_filtered(objects, shown, ground.plane), ground=ground)
@@ -68,8 +65,9 @@ class Tracker:
         if not ground.is_seen:
             return replace(ground, plane=self._ground or ground.plane)
         plane = ground.plane
+        self._grounds = self._grounds + 1 if self._ground else 1
         if self._ground:
-            tilt, rise = 1 - np.exp(-seconds / np.array([_TILT_S, _HEIGHT_S]))
+            tilt, rise = np.maximum(1 - np.exp(-seconds / np.array([_TILT_S, _HEIGHT_S])), 1 / self._grounds)
             normal = self._ground.normal + tilt * (plane.normal - self._ground.normal)
             plane = Ground(
                 normal / np.linalg.norm(normal), self._ground.height + rise * (plane.height - self._ground.height)
@@ -78,7 +76,7 @@ class Tracker:
         return replace(ground, plane=plane)
 
     def _predicted(
-        self, tracks: Tracks, seconds: float, pose: tuple[complex, complex] | None, camera: Camera, ground: Ground
+        self, tracks: Tracks, seconds: float, pose: tuple[complex, complex] | None, ground: Ground
     ) -> Tracks:
         """The tracks now, in the frame of `pose`, with their 2D boxes moved along."""
         tracks = tracks[self._time_s - seconds - tracks.seen_at_s <= _UNSEEN_S]
@@ -91,9 +89,8 @@ class Tracker:
         after = (state[:, :2] @ (1, 1j) - shift) / turn
         old, new = (ground.to_camera(np.column_stack([p.real, p.imag, np.full(len(p), 0.8)])) for p in (before, after))
         old[:, 2], new[:, 2] = np.maximum(old[:, 2], 2), np.maximum(new[:, 2], 2)
-        box_2d = (tracks.box_2d - np.tile(camera.project(old), 2)) * old[:, 2:] / new[:, 2:] + np.tile(
-            camera.project(new), 2
-        )
+        # A box keeps its size in metres, and its place about the centre.
+        box_2d = (tracks.box_2d * old[:, 2:] + np.tile((new - old)[:, :2], 2)) / new[:, 2:]
         return replace(tracks, state=state, covariance=covariance, box_2d=box_2d)
 
     def _follow(self, known: Tracks, found: Tracks, is_over_ground: bool) -> Tracks:
@@ -122,14 +119,15 @@ def _level_pose(odom_from_camera: Array, ground: Ground) -> tuple[complex, compl
     return np.exp(1j * np.arctan2(forward[1], forward[0])), complex(*origin)
 
 
-def _detections(objects: Primitives, ground: Ground, time_s: float) -> Tracks:
+def _detections(objects: Primitives, camera: Camera, ground: Ground, time_s: float) -> Tracks:
     level = ground.camera_from_ground[:, :2]
     xy, error, yaw = (
         ground.to_ground(objects.center)[:, :2],
         level.T @ objects.covariance @ level,
         ground.azimuths(objects.rotation[:, :, 0]),
     )
-    return Tracks.of(time_s, xy, error, yaw, objects.label, objects.score, objects.size, objects.box_2d)
+    slopes = camera.rays(objects.box_2d.reshape(-1, 2, 2))[..., :2].reshape(-1, 4)
+    return Tracks.of(time_s, xy, error, yaw, objects.label, objects.score, objects.size, slopes)
 
 
 def _filtered(objects: Primitives, tracks: Tracks, ground: Ground) -> Primitives:

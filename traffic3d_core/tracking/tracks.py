@@ -38,6 +38,7 @@ class Tracks(Table):
     size: Array
     """The last column is the running sum of weights, and the others are of the weighted sides."""
     box_2d: Array
+    """As the slopes of rays, which do not change with the operating point."""
 
     @classmethod
     def of(

@@ -50,8 +50,8 @@ def _shown(objects: Annotations, camera: Camera, floor_px: float) -> Annotations
     return replace(objects, label=np.where(is_slight, c.UNLABELLED, objects.label), box_2d=box)[boxes.areas(box) > 0]
 
 
-def make_crop(example: Example, recipe: Recipe, cut_outs: CutOuts, rng: np.random.Generator) -> dict[str, Array]:
-    """The network's `channels`, the crop's `intrinsics`, and a target for each head."""
+def make_crop(example: Example, recipe: Recipe, cut_outs: CutOuts | None, rng: np.random.Generator) -> dict[str, Array]:
+    """The network's `channels`, the crop's `intrinsics`, and a target for each head. With no `cut_outs`, it is plain."""
     architecture, window = recipe.architecture, choose_window(example, recipe, rng)
     camera = window.camera
     rgb = window.cut(example.rgb, 1, 0, blend=True)
@@ -59,11 +59,11 @@ def make_crop(example: Example, recipe: Recipe, cut_outs: CutOuts, rng: np.rando
     crop = {"labels": labels, "intrinsics": np.array([camera.fx, camera.fy, camera.cx, camera.cy])}
     if architecture.is_paper:
         rows = (np.arange(camera.height) - window.affine[1, 2]) / window.zoom / example.camera.height
-        return {**crop, "channels": five_channels(weathered(rgb, rng), rows, architecture.edges)}
+        return {**crop, "channels": five_channels(weathered(rgb, rng, cut_outs is None), rows, architecture.edges)}
 
     measured, taught = _depth_targets(example, window, labels.shape)
     objects = None if example.objects is None else window.objects(example.objects)
-    if objects is not None:
+    if objects is not None and cut_outs:
         objects = cut_outs.paste(Canvas(camera, rgb, labels, measured, taught, example.is_to_scale), objects, rng)
     floor_px = float(camera.height)
     room = min(1 - (camera.cy + _BONNET_DROP_PX) / camera.height, 0.85)
@@ -76,7 +76,7 @@ def make_crop(example: Example, recipe: Recipe, cut_outs: CutOuts, rng: np.rando
     # Mounts differ in pitch and height, so the row may only hint at depth.
     pitch = rng.normal(0, 0.1 if rng.random() < 0.15 else 0.02)
     rows = 0.5 + (calibrated_rows(camera) - 0.5 + pitch) * np.exp(rng.normal(0, 0.12))
-    crop["channels"] = five_channels(weathered(rgb, rng), rows, architecture.edges)
+    crop["channels"] = five_channels(weathered(rgb, rng, cut_outs is None), rows, architecture.edges)
     crop |= {"measured_depth": measured, "taught_depth": taught, "is_to_scale": np.array(example.is_to_scale)}
     objects = None if objects is None else _shown(objects, camera, floor_px)
     heading = np.zeros(0) if objects is None else ray_headings(objects, camera)

@@ -18,8 +18,10 @@ from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.runtime.layout import CELL_PX
 from traffic3d_core.training.examples import SHOWS_GROUND
 
-_ODDS = {c.PERSON: 36, c.RIDER: 16, c.CAR: 7, c.TRUCK: 9, c.BUS: 10, c.TRAIN: 8, c.MOTORCYCLE: 7, c.BICYCLE: 7}
+_ODDS = {c.PERSON: 50, c.RIDER: 16, c.CAR: 7, c.TRUCK: 9, c.BUS: 10, c.TRAIN: 14, c.MOTORCYCLE: 7, c.BICYCLE: 7}
 _TRIES = (0, 0, 0, 2, 3, 5)  # for one crop; about half find no free ground
+_DECOY_SHARE = 0.45
+_DECOY_ODDS = 30.0 * c.any_of(c.POLE, c.SIGN, c.LIGHT) + c.any_of(c.BUILDING, c.WALL, c.FENCE, c.VEGETATION, c.SIDEWALK)
 _USUAL_MOUNT_M = 1.55
 _TWO_WHEELED = LABEL_SETS.index((c.RIDER, c.MOTORCYCLE, c.BICYCLE))
 _LEVEL = Ground.from_mounting(0)
@@ -86,14 +88,31 @@ class CutOuts:
             if rng.random() < 0.5:
                 cut_out = replace(cut_out, rgba=cut_out.rgba[:, ::-1], heading=-cut_out.heading)
             height_m = np.nan_to_num(cut_out.size[2], nan=c.TYPICAL_SIZES_M[label, 2])
+            if label == c.PERSON and rng.random() < _DECOY_SHARE:
+                cut_out, height_m = _decoy(cut_out, canvas, rng), rng.uniform(0.9, 1.9)
             box = _place(cut_out, mount_m / height_m, canvas, objects, rng)
             if box is not None:
                 _draw(cut_out, box, np.log(height_m / (box[3] - box[1])), canvas, rng)
+            if box is not None and cut_out.label == label:
                 azimuth = _LEVEL.azimuths(canvas.camera.rays((box[None, :2] + box[2:]) / 2))
                 added = Annotations.from_boxes([label], box[None] - 0.5)
                 added = replace(added, size=cut_out.size[None], rotation=_LEVEL.rotations(cut_out.heading + azimuth))
                 objects = Annotations.join([objects, added])
         return objects
+
+
+def _decoy(person: CutOut, canvas: Canvas, rng: np.random.Generator) -> CutOut:
+    """A banded post of about a person's size. Without these, every bollard on the road would become a person."""
+    rows, columns = person.rgba.shape[0], max(3, round(person.rgba.shape[0] * rng.uniform(0.12, 0.35)))
+    odds = _DECOY_ODDS[canvas.labels].ravel() + 1e-9
+    row, column = divmod(int(rng.choice(len(odds), p=odds / odds.sum())), canvas.labels.shape[1])
+    rgb = cv2.getRectSubPix(canvas.rgb, (columns, rows), (CELL_PX * column + 1.5, CELL_PX * row + 1.5))
+    shades = rng.uniform(0.3, 1.8, (rng.integers(1, 8), 1, 1)) * np.exp(rng.normal(0, 0.15, 3))
+    half_widths = np.where(rng.random(6) < 0.25, rng.uniform(0.15, 0.6, 6), 1)
+    along = np.arange(rows) / rows
+    alpha = np.abs(np.linspace(-1, 1, columns)) <= half_widths[(6 * along).astype(int), None]
+    rgba = np.dstack([np.minimum(rgb * shades[(len(shades) * along).astype(int)], 255), 255 * alpha]).astype(np.uint8)
+    return replace(person, rgba=rgba, label=c.POLE)
 
 
 def _place(

@@ -18,6 +18,7 @@ from traffic3d_core.geometry.ground import Ground
 
 SHOWS_OBJECT = c.any_of(*(index for index, members in enumerate(LABEL_SETS) if c.IS_OBJECT[members[0]]))
 SHOWS_GROUND = c.any_of(*(index for index, members in enumerate(LABEL_SETS) if c.IS_GROUND[members[0]]))
+_LIKE_A_LARGE_VEHICLE = c.IS_VEHICLE | c.any_of(c.BUILDING, c.WALL, c.FENCE, c.SIGN, c.UNLABELLED)
 _TRUSTED_SCORE = 0.8
 _CAR_BOX_M, _WINDSCREEN_M = 1.65, 1.45
 _BOX_HEIGHTS_M = {c.CAR: _CAR_BOX_M, c.TRUCK: 2.6}  # among 2D labels, vans and pickups are trucks too
@@ -98,11 +99,9 @@ def _trusted_boxes(found: Array, labels: Array, are_its_own: bool, camera: Camer
     is_shown = np.array([SHOWS_OBJECT[labels[_inside(b)]].mean() > 0.15 for b in box], bool)
     rides = boxes.covered(box, box) * np.isin(label, (c.MOTORCYCLE, c.BICYCLE)) > 0.3
     label[(label == c.PERSON) & rides.any(axis=1)] = c.RIDER
-    for row in np.flatnonzero(
-        (label == c.TRUCK) & are_its_own
-    ):  # COCO calls a van a truck, and Cityscapes calls it a car
-        counts = np.bincount(labels[_inside(box[row])].ravel(), minlength=256)
-        label[row] = c.CAR if counts[c.CAR] > counts[c.TRUCK] else c.TRUCK
+    for row in np.flatnonzero(label == c.TRUCK):  # COCO calls a van a truck, and Cityscapes calls it a car
+        counts = np.bincount(labels[_inside(box[row])].ravel(), minlength=256) * are_its_own
+        label[row] = c.CAR if counts[c.CAR] > counts[c.TRUCK] else c.TRUCK if counts[c.TRUCK] else c.UNLABELLED
     label[(score < _TRUSTED_SCORE) | ~is_shown] = c.UNLABELLED
     keep = ~is_ours & ~np.tril(boxes.ious(box, box) > 0.7, -1).any(axis=1)
     return Annotations.from_boxes(label[keep], box[keep])
@@ -113,7 +112,8 @@ def _name_vehicles(labels: Array, objects: Annotations) -> None:
     for index in np.argsort(objects.box_2d[:, 3]):
         if c.IS_VEHICLE[objects.label[index]]:
             region = labels[_inside(objects.box_2d[index])]
-            region[c.IS_VEHICLE[region]] = objects.label[index]
+            is_missed = objects.label[index] != c.CAR and objects.occlusion[index] < 2 and c.IS_VEHICLE[region].mean() < 0.5
+            region[(_LIKE_A_LARGE_VEHICLE if is_missed else c.IS_VEHICLE)[region]] = objects.label[index]
 
 
 def _scale_by_cars(log_pixel_m: Array, labels: Array, objects: Annotations) -> bool:

@@ -71,10 +71,10 @@ class Mix:
         files = (cut_outs_file(self.teacher_folder / source.name) for source in self.recipe.sources)
         return CutOuts(filter(Path.exists, files) if self.recipe.teachers and self.recipe.teachers.masker else ())
 
-    def batch(self, size: int, rng: np.random.Generator) -> dict[str, Tensor]:
+    def batch(self, size: int, rng: np.random.Generator, plain: bool = False) -> dict[str, Tensor]:
         """Crops and their targets, stacked. Their vehicles are one list, and `vehicle_image` has the crop of each."""
         chosen = rng.choice(len(self.pictured), size, p=self._odds)
-        crops = [make_crop(self.example(*self.pictured[index]), self.recipe, self._cut_outs, rng) for index in chosen]
+        crops = [make_crop(self.example(*self.pictured[index]), self.recipe, None if plain else self._cut_outs, rng) for index in chosen]
         arrays = {
             name: (np.concatenate if name.startswith(PREFIX) else np.stack)([crop[name] for crop in crops])
             for name in crops[0]
@@ -82,13 +82,15 @@ class Mix:
         arrays[f"{PREFIX}image"] = np.repeat(np.arange(size), [len(crop.get(f"{PREFIX}label", ())) for crop in crops])
         return {name: torch.from_numpy(values) for name, values in arrays.items()}
 
-    def label_weights(self) -> Tensor:
-        """A weight for each label value, whose mean over labelled pixels is 1."""
-        rng = np.random.default_rng(self.recipe.seed)
-        counts = torch.ones(256)
+    @cached_property
+    def _label_frequencies(self) -> Tensor:
+        rng, counts = np.random.default_rng(self.recipe.seed), torch.ones(256)
         for _ in range(30 if self.recipe.class_balance else 0):
             counts += torch.bincount(self.batch(8, rng)["labels"].flatten(), minlength=256)
         counts[c.UNLABELLED] = 0
-        frequency = counts / counts.sum()
-        weights = (frequency + 0.002) ** -self.recipe.class_balance
-        return weights / (weights * frequency).sum()
+        return counts / counts.sum()
+
+    def label_weights(self, plain: bool) -> Tensor:
+        """A weight for each label value, whose mean over labelled pixels is 1."""
+        weights = (self._label_frequencies + 0.002) ** -(self.recipe.class_balance / (1 + plain))
+        return weights / (weights * self._label_frequencies).sum()

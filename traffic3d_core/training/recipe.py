@@ -67,6 +67,8 @@ class Phase(_Section, frozen=True):
     """Patterns for the parts of the image network's body that this phase leaves alone, such as `encoder.blocks.0`."""
     exits_in_turn: bool = False
     """A step trains `balanced` and only one other exit, which weighs more to make up for it."""
+    plain: bool = False
+    """No pasting, night or rain, and half the class balance: to end on, so that rare classes are not seen everywhere."""
 
 
 class Phases(_Section, frozen=True):

@@ -142,6 +142,4 @@ class Teaching:
             for source, path in wanted.items():
                 frames = self._progress.track(mix.frames[source], description=f"cutting out of {source.name}")
                 found = teacher(mix.example(source, frame) for frame in frames)
-                if mix.frames[source][0].objects is None:  # most of the detector's trucks are vans
-                    found = [cut_out for cut_out in found if cut_out.label != c.TRUCK]
                 _keep(path, np.savez, **as_arrays(found))

@@ -31,6 +31,7 @@ from traffic3d_core.training.teaching import Teaching
 
 _CHECKPOINT, _RECIPE = "checkpoint.pt", "recipe.yaml"
 _CHECKPOINT_EVERY, _LOG_EVERY, _WARM_UP_STEPS = 200, 21, 100
+_SETTLING_BATCHES = 80
 _SEGMENTATION, _EDGES, _GRAPH, _JOINT = range(4)
 
 
@@ -120,10 +121,26 @@ class Trainer:
                     if board and (step % _LOG_EVERY == 0 or step == total):
                         for term, value in terms.items():
                             board.add_scalar(f"{index + 1}-{name}/{term}", value.item(), step)
+                    if step == total and index != _GRAPH:
+                        self._settle(phase, min(_SETTLING_BATCHES, total // 10))
                     if step % _CHECKPOINT_EVERY == 0 or step == total:
                         self._checkpoint(index, step, optimiser)
                     progress.advance(task)
                     yield index, step
+
+    @torch.no_grad()
+    def _settle(self, phase: Phase, batches: int) -> None:
+        """Take batch norm's statistics from many batches. Those of the last few steps cost a point of mIoU."""
+        layers = [layer for layer in self.model.image.modules() if isinstance(layer, nn.BatchNorm2d) and layer.training]
+        rng, momenta = np.random.default_rng(self.recipe.seed), [layer.momentum for layer in layers]
+        for count in range(1, batches + 1):
+            for layer in layers:
+                layer.momentum = 1 / count
+            channels = self.mix.batch(phase.batch, rng, phase.plain)["channels"].to(self.device)
+            with mixed_precision(self.model.image, self.device, self.recipe.bf16):
+                self.model.image(channels, self.recipe.architecture.points)
+        for layer, momentum in zip(layers, momenta, strict=True):
+            layer.momentum = momentum
 
     def _checkpoint(self, index: int, step: int, optimiser: torch.optim.Optimizer) -> None:
         distributed.share_statistics(self.model)
@@ -194,12 +211,12 @@ class Trainer:
 
         terms: dict[str, Tensor] = {}
         if index != _GRAPH:
-            batch = {name: value.to(self.device) for name, value in self.mix.batch(phase.batch, rng).items()}
+            batch = {name: value.to(self.device) for name, value in self.mix.batch(phase.batch, rng, phase.plain).items()}
             weights = exit_weights(self.recipe, phase, step)
             with mixed_precision(self.model.image, self.device, self.recipe.bf16):
                 exits = self.model.image(batch["channels"], weights, boundary=index != _SEGMENTATION)
             for point, outputs in exits.items():
-                own = image_terms(outputs, batch, self.recipe.weights, self._label_weights)
+                own = image_terms(outputs, batch, self.recipe.weights, self.mix.label_weights(phase.plain).to(self.device))
                 own |= (
                     {}
                     if index == _SEGMENTATION
@@ -212,10 +229,6 @@ class Trainer:
             )
             terms |= pool.terms(self.model.graph, extracted, rng, self.recipe.weights.relational, self.device)
         return terms | {"total": torch.stack(list(terms.values())).sum()}
-
-    @cached_property
-    def _label_weights(self) -> Tensor:
-        return self.mix.label_weights().to(self.device)
 
     @cached_property
     def _graph_pool(self) -> GraphPool:

@@ -23,7 +23,7 @@ from traffic3d_core.stages.lifting import lift
 from traffic3d_core.stages.refine import ideal_corrections
 
 _OWN_CAMERA_SHARE = 0.4
-_BACKGROUND_BLEED = 1.055  # windows, rounded corners and blur make a depth map put a car a little too far away
+_BACKGROUND_BLEED = 1.03  # windows, rounded corners and blur make a depth map put a car a little too far away
 # Classes that the 3D labels lack borrow the places of one that they have.
 _STAND_INS = {c.RIDER: (c.RIDER, c.RIDER, c.BICYCLE, c.MOTORCYCLE), c.TRUCK: (c.TRUCK, c.TRUCK, c.BUS)}
 
@@ -128,14 +128,14 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
     roughness = (np.exp(rng.normal(0, 0.35, count)) * (2.3 - 1.9 * score) * (1.25 if is_foreign else 1))[:, None]
     is_cut = cut_sides(shown, camera, np.full(count, floor_px))
     jitter = (
-        rng.normal(size=(count, 4)) * roughness * (0.5 + np.tile(sides * (0.045, 0.035), 2)) * np.where(is_cut, 0.4, 1)
+        rng.normal(size=(count, 4)) * roughness * (0.5 + np.tile(sides * (0.05, 0.052), 2)) * np.where(is_cut, 0.4, 1)
     )
     box_2d = boxes.clip(shown + np.clip(jitter, -0.4 * np.tile(sides, 2), 0.4 * np.tile(sides, 2)), camera)
     typical = c.TYPICAL_SIZES_M[true.label]
     size = (
         typical
-        * (true.size / typical / size_factor) ** rng.uniform(0.1, 0.7)
-        * np.exp(rng.normal(0, 0.025, (count, 3)))
+        * (true.size / typical / size_factor) ** rng.uniform(0.0, 0.6)
+        * np.exp(rng.normal(0.012, 0.035, (count, 3)))
     )
 
     spread = 2.5 if is_foreign else 1.0
@@ -155,7 +155,7 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
     depth_m *= (
         scale
         * (depth_m / 15) ** rng.normal(-0.03, 0.03 * spread)
-        * np.exp(rng.laplace(0, 0.055, count) * roughness[:, 0])
+        * np.exp(rng.laplace(0, 0.05, count) * roughness[:, 0])
     )
     ray = camera.rays((box_2d[:, :2] + box_2d[:, 2:]) / 2)
     heading = true_ground.azimuths(true.rotation[:, :, 0]) - true_ground.azimuths(ray)

@@ -27,16 +27,16 @@ def _spots(rgb: Array, rng: np.random.Generator, count: int, largest_px: int, bl
     return cv2.blur(mask, (blur_px, blur_px))
 
 
-def weathered(rgb: Array, rng: np.random.Generator) -> Array:
+def weathered(rgb: Array, rng: np.random.Generator, is_fair: bool = False) -> Array:
     """The picture as another camera might take it on another day."""
-    is_night = rng.random() < _NIGHT_SHARE
+    is_night = rng.random() < _NIGHT_SHARE and not is_fair
     rgb = _relight(rgb, rng, is_night)
     if is_night:
         glare = _spots(rgb, rng, int(rng.integers(6)), 12, 17)
         rgb = cv2.blendLinear(
             rgb, np.full_like(rgb, (255, rng.integers(120, 255), rng.integers(80, 255))), 1 - glare, glare
         )
-    if rng.random() < _RAIN_SHARE:
+    if rng.random() < _RAIN_SHARE and not is_fair:
         drops = _spots(rgb, rng, int(rng.integers(5, 40)), 12, 5)
         rgb = cv2.convertScaleAbs(cv2.blendLinear(rgb, cv2.blur(rgb, (21, 21)), 1 - drops, drops), alpha=0.75, beta=25)
     if rng.random() < _BLUR_SHARE:
