@@ -2,10 +2,11 @@
 seed: 0
 encoder_rate_share: 0.35
 weight_decay: 0.02
-class_balance: 0.4
+class_balance: 0.25
+rare_share: 0.3
 zoom_range: [0.68, 1.36]
 virtual_graphs: 60000
-weights: {labels: 1.0, boundary: 0.2, relational: 0.1, objects: 0.25, depth: 1.2, vehicles: 0.3}
+weights: {labels: 1.2, overlap: 1.2, boundary: 0.2, relational: 0.1, objects: 0.25, depth: 1.2, vehicles: 0.3}
 teachers: {masker: facebook/sam-vit-base}
 
 phases:

@@ -442,7 +442,10 @@ def test_one_launch_starts_a_node_for_each_camera(tmp_path, shot, camera):
 
 def test_odometry_and_tf_static_give_ids_that_hold_and_velocity_over_the_ground(tmp_path, drive_bag):
     with Bag(drive_bag) as bag, started(tmp_path, "fov_deg:=80") as client:
-        by_topic = {topic: [deserialize_message(r.data, message_type(r.kind)) for r in bag.records([topic])] for topic in bag.topics}
+        by_topic = {
+            topic: [deserialize_message(r.data, message_type(r.kind)) for r in bag.records([topic])]
+            for topic in bag.topics
+        }
         images, odometry = client.advertise("image", "sensor_msgs/Image"), client.advertise("odom", "nav_msgs/Odometry")
         (first, *rest), graphs = by_topic["/camera/image_raw"], []
 
@@ -454,7 +457,10 @@ def test_odometry_and_tf_static_give_ids_that_hold_and_velocity_over_the_ground(
         client.advertise("/tf_static", "tf2_msgs/TFMessage", LATCHED).publish(by_topic["/tf_static"][0])
         for message in by_topic["/odom"][1:]:
             odometry.publish(message)
-        client.wait_for("the mounting", lambda: send_first() or (GRAPH in client.latest and client.latest[GRAPH].nodes[0].velocity_kind == 2))
+        client.wait_for(
+            "the mounting",
+            lambda: send_first() or (GRAPH in client.latest and client.latest[GRAPH].nodes[0].velocity_kind == 2),
+        )
         for image in rest:
             client.exchange(partial(images.publish, image), image.header, [GRAPH])
             graphs.append({node.id: node for node in client.latest[GRAPH].nodes if node.velocity_kind})

@@ -9,18 +9,27 @@ import torch
 from traffic3d_core import classes as c
 from traffic3d_core.datasets.frame import LABEL_SETS
 from traffic3d_core.training import losses
+from traffic3d_core.training.label_sets import set_overlap_loss
 
 
 def test_an_edge_pixel_weighs_three_times_and_an_unlabelled_one_nothing():
     labels, edges = torch.tensor([[[0, 1, 255]]]), torch.tensor([[[0.0, 1, 1]]])
-    loss = losses.edge_weighted_cross_entropy(torch.zeros(1, 19, 1, 3), labels, edges)
+    loss = losses.edge_weighted_cross_entropy(torch.full((1, 1, 3, 19), 1 / 19), labels, edges)
     assert loss.item() == pytest.approx((1 + 3) / 2 * math.log(19))
 
 
 def test_a_set_label_is_met_by_the_sum_of_its_classes():
     labels = torch.tensor([[[LABEL_SETS.index((c.CAR, c.TRUCK, c.BUS, c.TRAIN))]]])
-    loss = losses.edge_weighted_cross_entropy(torch.zeros(1, 20, 1, 1), labels, torch.zeros(1, 1, 1))
+    loss = losses.edge_weighted_cross_entropy(torch.full((1, 1, 1, 20), 1 / 20), labels, torch.zeros(1, 1, 1))
     assert loss.item() == pytest.approx(math.log(20 / 4))
+
+
+def test_the_overlap_loss_is_one_less_the_mean_iou_and_spares_what_a_set_allows():
+    any_vehicle = LABEL_SETS.index((c.CAR, c.TRUCK, c.BUS, c.TRAIN))
+    true = torch.tensor([c.ROAD, c.ROAD, c.BUS, any_vehicle, c.UNLABELLED]).repeat(1, 10_000, 1)
+    said = torch.tensor([c.ROAD, c.BUS, c.BUS, c.BUS, c.BUS]).repeat(1, 10_000, 1)
+    loss = set_overlap_loss(torch.eye(20)[said], true)
+    assert loss.item() == pytest.approx(1 / 2, abs=0.005)  # road, bus and any vehicle each have an IoU of a half
 
 
 def test_the_boundary_is_the_widened_change_of_label_and_weighs_by_its_rarity():

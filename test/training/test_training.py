@@ -24,7 +24,7 @@ from traffic3d_core.datasets.frame import Annotations, Frame
 from traffic3d_core.models.model import load_model
 from traffic3d_core.runtime import layout
 from traffic3d_core.runtime.manifest import SHIPPED_MODEL, read_manifest
-from traffic3d_core.training import teacher, teaching, trainer
+from traffic3d_core.training import mix, teacher, teaching, trainer
 from traffic3d_core.training.crops import make_crop
 from traffic3d_core.training.cut_outs import Canvas, CutOut, CutOuts, as_arrays
 from traffic3d_core.training.examples import headings_file, load_example, teacher_files
@@ -173,7 +173,7 @@ def test_the_heading_teacher_gives_back_the_headings_that_it_was_fitted_on(small
     headings = fitted(shot.rgb, replace(flat, occlusion=shot.objects.occlusion))
     np.save(headings_file(tmp_path, frame), headings)
     forward = load_example(replace(frame, objects=flat), 540, tmp_path).objects.rotation[:, :, 0]
-    known = np.isfinite(headings)
+    known = np.isfinite(headings[:, 0])
     assert known.sum() >= 3
     assert not known[shot.objects.label == c.PERSON].any()
     assert np.median((forward * shot.objects.rotation[:, :, 0]).sum(axis=1)[known]) > 0.95
@@ -199,7 +199,7 @@ def test_teachers_fill_an_unlabelled_frame_and_its_cars_give_the_scale(tmp_path,
     example = load_example(bare, 700, tmp_path)
     assert example.objects.label.tolist() == [c.UNLABELLED] + [c.CAR] * len(cars)
     assert example.is_to_scale
-    assert np.nanmedian(np.abs(example.log_pixel_m - true)) < 0.15
+    assert np.nanmedian(np.abs(example.log_pixel_m - true)) < 0.2  # from 1; these cars are not of average height
 
 
 def test_a_riders_box_takes_in_the_bicycle():
@@ -261,14 +261,13 @@ def test_a_pasted_person_stands_on_the_ground_to_scale_with_its_labels(tmp_path,
         objects = CutOuts([tmp_path / "a.npz"]).paste(canvas, none, rng)
     _, top, _, foot = objects.box_2d.T
     np.testing.assert_allclose((foot - top) / (foot - camera.cy) * 1.6, 1.75, rtol=0.06)
-    assert (
-        (canvas.rgb[2::4, 2::4, 0] > 0).tolist() == (labels == c.PERSON).tolist() == np.isfinite(canvas.taught).tolist()
-    )
+    assert (canvas.rgb[2::4, 2::4][labels == c.PERSON] > 0).all()
+    assert np.isin(labels, (c.PERSON, c.POLE)).tolist() == np.isfinite(canvas.taught).tolist()  # a decoy is a pole
 
 
 def test_one_command_adapts_the_shipped_model_to_a_bag(tmp_path, drive_bag, monkeypatch):
     """The teachers' encoders would need a download, so stand-ins take what the shipped model keeps of their fitting."""
-    small = partial(timm.create_model, "vit_base_patch14_dinov2", pretrained=False, depth=3, dynamic_img_size=True)
+    small = partial(timm.create_model, "vit_base_patch14_dinov2", pretrained=False, depth=4, dynamic_img_size=True)
     create = timm.create_model
     monkeypatch.setattr(
         timm, "create_model", lambda name, **more: small() if "dinov2" in name else create(name, **more)
@@ -311,3 +310,21 @@ def test_ablate_runs_every_study_and_resumes(tmp_path, refusal):
     main(command.split())
     assert (tmp_path / "ablations.md").read_text() == tables
     assert "other steps" in refusal(command.replace("--steps 1", "--steps 2"))
+
+
+def test_a_truck_that_the_teacher_takes_for_a_van_is_a_car(tmp_path, frame, shot):
+    trucks = Annotations.from_boxes([c.TRUCK] * 3, [[x, 150, x + 60, 210] for x in (0, 100, 200)])
+    frame = replace(frame, objects=trucks, points=None)
+    np.save(headings_file(tmp_path, frame), [[0, 0.05], [0, 0.7], [np.nan, np.nan]])
+    assert load_example(frame, 700, tmp_path).objects.label.tolist() == [c.CAR, c.TRUCK, c.TRUCK]
+
+
+def test_rare_road_users_are_sought_out_among_the_frames(tmp_path, frame, monkeypatch):
+    def showing(label):
+        return replace(frame, objects=Annotations.from_boxes([label], [[700, 150, 740, 210]]), points=None)
+
+    monkeypatch.setattr(mix, "_frames", lambda *_: [showing(c.TRAIN), *(showing(c.CAR) for _ in range(30))])
+    sources = [{"name": "mine", "layout": "kitti", "terms": "ours"}]
+    recipe = read_recipe(tiny_recipe(tmp_path, sources=sources, rare_share=0.5))
+    classes = mix.Mix(recipe, None, tmp_path).batch(60, np.random.default_rng(0))["objects"][..., layout.CLASS.start]
+    assert 20 <= (classes == c.TRAIN - c.OBJECTS[0]).flatten(1).any(dim=1).sum() <= 40

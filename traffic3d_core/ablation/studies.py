@@ -44,7 +44,7 @@ def _labels(bench: Bench) -> Variants:
     base = replace(
         bench.recipe.architecture, exits=(replace(bench.recipe.architecture.points["balanced"], vertices=0),)
     )
-    usual = replace(bench.recipe.weights, objects=0.0, depth=0.0)
+    usual = replace(bench.recipe.weights, overlap=0.0, objects=0.0, depth=0.0)
 
     def train(seed: int, architecture: Architecture, boundary: float, steps: int) -> tuple[Any, float]:
         changes: dict[str, Any] = {"architecture": architecture, "sources": bench.sources(lambda frame: frame.labels)}

@@ -50,9 +50,11 @@ def _shown(objects: Annotations, camera: Camera, floor_px: float) -> Annotations
     return replace(objects, label=np.where(is_slight, c.UNLABELLED, objects.label), box_2d=box)[boxes.areas(box) > 0]
 
 
-def make_crop(example: Example, recipe: Recipe, cut_outs: CutOuts | None, rng: np.random.Generator) -> dict[str, Array]:
+def make_crop(
+    example: Example, recipe: Recipe, cut_outs: CutOuts | None, rng: np.random.Generator, aim: int | None = None
+) -> dict[str, Array]:
     """The network's `channels`, the crop's `intrinsics`, and a target for each head. With no `cut_outs`, it is plain."""
-    architecture, window = recipe.architecture, choose_window(example, recipe, rng)
+    architecture, window = recipe.architecture, choose_window(example, recipe, rng, aim)
     camera = window.camera
     rgb = window.cut(example.rgb, 1, 0, blend=True)
     labels = window.cut(example.labels, 1 if architecture.is_paper else layout.CELL_PX, c.UNLABELLED)

@@ -18,7 +18,9 @@ from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.runtime.layout import CELL_PX
 from traffic3d_core.training.examples import SHOWS_GROUND
 
-_ODDS = {c.PERSON: 50, c.RIDER: 16, c.CAR: 7, c.TRUCK: 9, c.BUS: 10, c.TRAIN: 14, c.MOTORCYCLE: 7, c.BICYCLE: 7}
+_ODDS = {c.PERSON: 50, c.RIDER: 16, c.CAR: 7, c.TRUCK: 9, c.BUS: 10, c.TRAIN: 14, c.MOTORCYCLE: 7}
+"""Bicycles are left out: the road shows through them, and their pictures painted on it would become bicycles too."""
+PASTED = c.any_of(*_ODDS)
 _TRIES = (0, 0, 0, 2, 3, 5)  # for one crop; about half find no free ground
 _DECOY_SHARE = 0.45
 _DECOY_ODDS = 30.0 * c.any_of(c.POLE, c.SIGN, c.LIGHT) + c.any_of(c.BUILDING, c.WALL, c.FENCE, c.VEGETATION, c.SIDEWALK)

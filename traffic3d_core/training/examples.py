@@ -20,8 +20,9 @@ SHOWS_OBJECT = c.any_of(*(index for index, members in enumerate(LABEL_SETS) if c
 SHOWS_GROUND = c.any_of(*(index for index, members in enumerate(LABEL_SETS) if c.IS_GROUND[members[0]]))
 _LIKE_A_LARGE_VEHICLE = c.IS_VEHICLE | c.any_of(c.BUILDING, c.WALL, c.FENCE, c.SIGN, c.UNLABELLED)
 _TRUSTED_SCORE = 0.8
+_VAN_LARGENESS = 0.2
 _CAR_BOX_M, _WINDSCREEN_M = 1.65, 1.45
-_BOX_HEIGHTS_M = {c.CAR: _CAR_BOX_M, c.TRUCK: 2.6}  # among 2D labels, vans and pickups are trucks too
+_BOX_HEIGHTS_M = {c.CAR: _CAR_BOX_M, c.TRUCK: 2.9}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +76,13 @@ def load_example(frame: Frame, nominal_focal_px: float, teacher_folder: Path | N
             labels = cv2.resize(dense["labels"], (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
             log_pixel_m = cv2.blur(dense["log_pixel_m"].astype(np.float32), (9, 9))
     objects = _trusted_boxes(np.load(boxes_file), labels, bool(frame.labels), camera) if own is None else own
-    if not frame.labels:
-        _name_vehicles(labels, objects)
     if (path := headings_file(teacher_folder, frame)).exists():
         level, middles = Ground.from_mounting(0), camera.rays((objects.box_2d[:, :2] + objects.box_2d[:, 2:]) / 2)
-        objects = replace(objects, rotation=level.rotations(np.load(path) + level.azimuths(middles)))
+        heading, largeness = np.load(path).T
+        label = np.where((objects.label == c.TRUCK) & (largeness < _VAN_LARGENESS), c.CAR, objects.label)
+        objects = replace(objects, label=label, rotation=level.rotations(heading + level.azimuths(middles)))
+    if not frame.labels:
+        _name_vehicles(labels, objects)
     is_to_scale = frame.has_poses or frame.points is not None or _scale_by_cars(log_pixel_m, labels, objects)
     if is_to_scale:
         _depth_by_objects(log_pixel_m, labels, objects, camera)
@@ -101,7 +104,7 @@ def _trusted_boxes(found: Array, labels: Array, are_its_own: bool, camera: Camer
     label[(label == c.PERSON) & rides.any(axis=1)] = c.RIDER
     for row in np.flatnonzero(label == c.TRUCK):  # COCO calls a van a truck, and Cityscapes calls it a car
         counts = np.bincount(labels[_inside(box[row])].ravel(), minlength=256) * are_its_own
-        label[row] = c.CAR if counts[c.CAR] > counts[c.TRUCK] else c.TRUCK if counts[c.TRUCK] else c.UNLABELLED
+        label[row] = c.CAR if counts[c.CAR] > counts[c.TRUCK] else c.TRUCK
     label[(score < _TRUSTED_SCORE) | ~is_shown] = c.UNLABELLED
     keep = ~is_ours & ~np.tril(boxes.ious(box, box) > 0.7, -1).any(axis=1)
     return Annotations.from_boxes(label[keep], box[keep])
@@ -112,7 +115,9 @@ def _name_vehicles(labels: Array, objects: Annotations) -> None:
     for index in np.argsort(objects.box_2d[:, 3]):
         if c.IS_VEHICLE[objects.label[index]]:
             region = labels[_inside(objects.box_2d[index])]
-            is_missed = objects.label[index] != c.CAR and objects.occlusion[index] < 2 and c.IS_VEHICLE[region].mean() < 0.5
+            is_missed = (
+                objects.label[index] != c.CAR and objects.occlusion[index] < 2 and c.IS_VEHICLE[region].mean() < 0.5
+            )
             region[(_LIKE_A_LARGE_VEHICLE if is_missed else c.IS_VEHICLE)[region]] = objects.label[index]
 
 

@@ -1,7 +1,8 @@
-"""Headings for vehicles that have only a 2D box.
+"""Headings for vehicles that have only a 2D box, and which of their "trucks" are vans.
 
 Few frames have 3D labels, and a student that sees headings only there takes other cameras' cars from
-behind for oncoming ones. A general model's features carry over much better.
+behind for oncoming ones. A general model's features carry over much better. BDD100K and COCO call a van or a
+pickup a truck, where KITTI and Cityscapes call it a car, and a student cannot learn both.
 """
 
 from __future__ import annotations
@@ -48,13 +49,15 @@ class HeadingTeacher:
 
     def fit(self, frames: Iterable[Frame]) -> None:
         """On frames that have 3D labels."""
-        features, headings = [], []
+        features, headings, labels = [], [], []
         for frame in frames:
             if frame.camera and frame.objects and len(known := frame.objects[_is_clear(frame.objects)]):
                 features.append(self._features(frame.image(), known.box_2d))
                 headings.append(ray_headings(known, frame.camera))
+                labels.append(known.label)
         x, heading = torch.cat(features), torch.from_numpy(np.concatenate(headings))
-        y = torch.stack([f(n * heading) for n in (1, 2) for f in (torch.cos, torch.sin)], dim=1)
+        is_large = torch.from_numpy(np.concatenate(labels) != c.CAR).double()
+        y = torch.stack([*(f(n * heading) for n in (1, 2) for f in (torch.cos, torch.sin)), is_large], dim=1)
         self.weights = x.T @ torch.linalg.solve(x @ x.T + _RIDGE * torch.eye(len(x)), y)
 
     @torch.no_grad()
@@ -74,9 +77,13 @@ class HeadingTeacher:
         )
 
     def __call__(self, rgb: Array, objects: Annotations) -> Array:
-        """Each object's heading from the ray through its box's middle; NaN where in doubt."""
-        headings, rows = np.full(len(objects), np.nan), np.flatnonzero(_is_clear(objects))
+        """Rows of heading from the ray through the box's middle, and of how large a kind it is, from 0 for a car to 1.
+
+        NaN where in doubt.
+        """
+        found, rows = np.full((len(objects), 2), np.nan), np.flatnonzero(_is_clear(objects))
         if len(rows):
-            heading, confidence = decode_heading((self._features(rgb, objects.box_2d[rows]) @ self.weights).numpy())
-            headings[rows] = np.where(confidence > _MIN_CONFIDENCE, heading, np.nan)
-        return headings
+            said = (self._features(rgb, objects.box_2d[rows]) @ self.weights).numpy()
+            heading, confidence = decode_heading(said[:, :4])
+            found[rows] = np.column_stack([np.where(confidence > _MIN_CONFIDENCE, heading, np.nan), said[:, 4]])
+        return found

@@ -19,11 +19,11 @@ _TAUGHT_DEPTH_WEIGHT = 0.5
 
 
 def edge_weighted_cross_entropy(
-    logits: Tensor, labels: Tensor, edges: Tensor, label_weights: Tensor | None = None
+    probabilities: Tensor, labels: Tensor, edges: Tensor, label_weights: Tensor | None = None
 ) -> Tensor:
     """The mean over labelled pixels of (1 + 2 C) CE. With C = 0 it is the plain cross-entropy."""
     weights = (1 + _EDGE_WEIGHT * edges) * (1 if label_weights is None else label_weights[labels.long()])
-    return (set_cross_entropy(logits, labels) * weights).sum() / (labels != UNLABELLED).sum().clamp(min=1)
+    return (set_cross_entropy(probabilities, labels) * weights).sum() / (labels != UNLABELLED).sum().clamp(min=1)
 
 
 def boundary_truth(labels: Tensor, reach: int = 2) -> Tensor:

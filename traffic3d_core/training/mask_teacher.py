@@ -12,7 +12,7 @@ import torch
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry import boxes
-from traffic3d_core.training.cut_outs import CutOut
+from traffic3d_core.training.cut_outs import PASTED, CutOut
 from traffic3d_core.training.examples import Example
 from traffic3d_core.training.object_targets import ray_headings
 from traffic3d_core.training.teacher import normalised_pixels
@@ -34,7 +34,7 @@ def _whole_objects(example: Example) -> Iterator[tuple[CutOut, Array]]:
     is_whole &= (box[:, :2] > 2).all(axis=1) & (box[:, 2:] < (width - 3, height - 3)).all(axis=1)
     is_large = box[:, 3] - box[:, 1] >= np.where(found.label == c.CAR, _MIN_CAR_HEIGHT_PX, _MIN_HEIGHT_PX)
     headings = ray_headings(found, example.camera)
-    for row in np.flatnonzero(is_whole & is_large & c.IS_OBJECT[found.label]):
+    for row in np.flatnonzero(is_whole & is_large & PASTED[found.label]):
         middle, side = (box[row, :2] + box[row, 2:]) / 2, round(1.25 * (box[row, 2:] - box[row, :2]).max())
         square = cv2.getRectSubPix(example.rgb, (side, side), middle.tolist())
         yield CutOut(square, found.label[row], headings[row], found.size[row]), box[row] - np.tile(middle - side / 2, 2)

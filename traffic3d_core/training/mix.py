@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from torch import Tensor
 
 from traffic3d_core import classes as c
+from traffic3d_core.arrays import Array
 from traffic3d_core.datasets import load_frames
 from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.datasets.unlabelled import spread_frames
@@ -25,6 +26,8 @@ from traffic3d_core.training.recipe import Recipe, Source
 from traffic3d_core.training.vehicle_targets import PREFIX
 
 _CACHED_EXAMPLES = 2000  # about 4 GB
+_LEAST_RARE_PX = 18
+_VAN_M = 2.1  # a car that is taller is as rare as a truck
 
 
 def _frames(source: Source, data: Path | None) -> list[Frame]:
@@ -55,6 +58,7 @@ class Mix:
         self.pictured = [(source, frame) for source in recipe.sources if source.share for frame in self.frames[source]]
         odds = np.array([source.share / len(self.frames[source]) for source, _ in self.pictured])
         self._odds = odds / odds.sum()
+        self._rare_odds: Array | None = None
 
     def following(self, recipe: Recipe) -> Mix:
         """For a recipe with some of the same sources, without reading them again."""
@@ -71,10 +75,28 @@ class Mix:
         files = (cut_outs_file(self.teacher_folder / source.name) for source in self.recipe.sources)
         return CutOuts(filter(Path.exists, files) if self.recipe.teachers and self.recipe.teachers.masker else ())
 
+    def _odds_by_class(self) -> Array:
+        """For each class, each frame's odds: its usual ones, by how tall the tallest of that class is."""
+        if self._rare_odds is None:
+            heights = np.zeros((256, len(self.pictured)))
+            for index, pair in enumerate(self.pictured):
+                if (found := self.example(*pair).objects) is not None and pair[0].layout != "simulation":
+                    found = found[np.where(found.label == c.CAR, found.size[:, 2] > _VAN_M, c.IS_OBJECT[found.label])]
+                    np.maximum.at(heights[:, index], found.label, found.box_2d[:, 3] - found.box_2d[:, 1])
+            self._rare_odds = self._odds * np.sqrt(np.clip(heights - _LEAST_RARE_PX, 0, 100))
+        return self._rare_odds
+
+    def _crop(self, rng: np.random.Generator, plain: bool) -> dict[str, Array]:
+        odds, aim = self._odds, None
+        if rng.random() < self.recipe.rare_share and (by_class := self._odds_by_class()).any():
+            rooted = np.sqrt(by_class.sum(axis=1))
+            odds = by_class[aim := int(rng.choice(len(rooted), p=rooted / rooted.sum()))]
+        example = self.example(*self.pictured[rng.choice(len(odds), p=odds / odds.sum())])
+        return make_crop(example, self.recipe, None if plain else self._cut_outs, rng, aim)
+
     def batch(self, size: int, rng: np.random.Generator, plain: bool = False) -> dict[str, Tensor]:
         """Crops and their targets, stacked. Their vehicles are one list, and `vehicle_image` has the crop of each."""
-        chosen = rng.choice(len(self.pictured), size, p=self._odds)
-        crops = [make_crop(self.example(*self.pictured[index]), self.recipe, None if plain else self._cut_outs, rng) for index in chosen]
+        crops = [self._crop(rng, plain) for _ in range(size)]
         arrays = {
             name: (np.concatenate if name.startswith(PREFIX) else np.stack)([crop[name] for crop in crops])
             for name in crops[0]

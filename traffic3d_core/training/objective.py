@@ -7,6 +7,7 @@ from torch import Tensor
 from traffic3d_core.models.model import Model
 from traffic3d_core.models.vehicle_head import VehicleHead
 from traffic3d_core.training import losses
+from traffic3d_core.training.label_sets import class_probabilities, set_overlap_loss
 from traffic3d_core.training.recipe import Phase, Recipe, Weights
 from traffic3d_core.training.vehicle_losses import vehicle_losses
 
@@ -25,12 +26,15 @@ def exit_weights(recipe: Recipe, phase: Phase, step: int) -> dict[str, float]:
 def image_terms(outputs: Tensors, batch: Tensors, weights: Weights, label_weights: Tensor) -> Tensors:
     """Of one exit: labels, and if it has them, depth and objects."""
     labels, edges = batch["labels"], outputs["edges"] * ("boundary" in outputs)
-    loss = losses.edge_weighted_cross_entropy(outputs["logits"], labels, edges, label_weights)
+    probabilities = class_probabilities(outputs["logits"])
+    loss = losses.edge_weighted_cross_entropy(probabilities, labels, edges, label_weights)
     if "boundary" in outputs:
         cell_px = batch["channels"].shape[-1] // labels.shape[-1]
         boundary = losses.boundary_loss(outputs["boundary"], labels, reach=2 // cell_px)
         loss = losses.combined_segmentation_loss(loss, boundary, weights.boundary)
     terms = {"labels": weights.labels * loss}
+    if weights.overlap:
+        terms["overlap"] = weights.overlap * set_overlap_loss(probabilities, labels)
     if "objects" in outputs and weights.depth:
         targets = (batch[name] for name in ("measured_depth", "taught_depth", "is_to_scale"))
         terms["depth"] = weights.depth * losses.depth_loss(outputs["log_pixel_m"], *targets)

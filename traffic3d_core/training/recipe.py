@@ -94,6 +94,8 @@ class Weights(_Section, frozen=True):
     """Of the terms of the loss."""
 
     labels: float = 1.0
+    overlap: float = 0.0
+    """Of the labels' soft IoU."""
     boundary: float = 0.4
     relational: float = 0.1
     objects: float = 0.3
@@ -122,6 +124,8 @@ class Recipe(_Section, frozen=True):
     zoom_range: tuple[Positive, Positive] = (0.75, 1.45)
     class_balance: Share = 0.0
     """Each class weighs its frequency to the power of minus this."""
+    rare_share: Share = 0.0
+    """Of the crops, which are aimed at a road user other than an ordinary car, from whichever frames have one."""
     virtual_graphs: Count = 1000
     """How many scenes to make for the graph network, from 3D labels seen through virtual cameras."""
     weights: Weights = Weights()

@@ -16,7 +16,7 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import Frame, points_in_view
 from traffic3d_core.training.bonnets import paint_bonnet
-from traffic3d_core.training.label_sets import set_cross_entropy
+from traffic3d_core.training.label_sets import class_probabilities, set_cross_entropy
 
 _PATCHES = 1150  # a picture is scaled to about this many
 _CELLS = 2  # output cells along a patch
@@ -101,7 +101,8 @@ class DenseTeacher:
                 lesson = lessons[index]
                 out = self._forward(lesson.features)
                 known = lesson.log_cell_m.isfinite()
-                loss = (set_cross_entropy(out[:, :-1], lesson.labels) * rarity[lesson.labels.long()]).mean() / 4
+                each = set_cross_entropy(class_probabilities(out[:, :-1]), lesson.labels)
+                loss = (each * rarity[lesson.labels.long()]).mean() / 4
                 loss += (out[:, -1][known] - lesson.log_cell_m[known]).abs().sum() / known.sum().clamp(min=1)
                 loss.backward()
             optimiser.step()

@@ -211,12 +211,16 @@ class Trainer:
 
         terms: dict[str, Tensor] = {}
         if index != _GRAPH:
-            batch = {name: value.to(self.device) for name, value in self.mix.batch(phase.batch, rng, phase.plain).items()}
+            batch = {
+                name: value.to(self.device) for name, value in self.mix.batch(phase.batch, rng, phase.plain).items()
+            }
             weights = exit_weights(self.recipe, phase, step)
             with mixed_precision(self.model.image, self.device, self.recipe.bf16):
                 exits = self.model.image(batch["channels"], weights, boundary=index != _SEGMENTATION)
             for point, outputs in exits.items():
-                own = image_terms(outputs, batch, self.recipe.weights, self.mix.label_weights(phase.plain).to(self.device))
+                own = image_terms(
+                    outputs, batch, self.recipe.weights, self.mix.label_weights(phase.plain).to(self.device)
+                )
                 own |= (
                     {}
                     if index == _SEGMENTATION

@@ -14,7 +14,7 @@ def _relight(rgb: Array, rng: np.random.Generator, is_night: bool) -> Array:
     """Another exposure, white balance and saturation. Night leaves little but the highlights."""
     saturation = np.exp(rng.normal(0, 0.3))
     mixing = saturation * np.eye(3) + (1 - saturation) / 3
-    gain = np.exp(rng.normal(-0.7 * is_night, 0.22) + rng.normal(0, 0.07 + 0.1 * is_night, 3))
+    gain = np.exp(rng.laplace(-0.7 * is_night, 0.19) + rng.normal(0, 0.07 + 0.1 * is_night, 3))
     curve = 255 * gain * np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0.35 * is_night, 0.25)) + rng.normal(0, 8)
     return cv2.LUT(cv2.transform(rgb, mixing), np.clip(curve, 0, 255).astype(np.uint8)[None])
 

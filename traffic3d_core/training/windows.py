@@ -67,8 +67,8 @@ class Window:
         )
 
 
-def choose_window(example: Example, recipe: Recipe, rng: np.random.Generator) -> Window:
-    """A random one."""
+def choose_window(example: Example, recipe: Recipe, rng: np.random.Generator, aim: int | None = None) -> Window:
+    """A random one; with `aim`, on a road user of that class."""
     source, is_paper = example.camera, recipe.architecture.is_paper
     zoom = recipe.architecture.focal_px / source.fy * np.exp(rng.uniform(*np.log(recipe.zoom_range)))
     zoom *= rng.uniform(*_CLOSE_UP) if rng.random() < _CLOSE_UP_SHARE and not is_paper else 1
@@ -76,8 +76,8 @@ def choose_window(example: Example, recipe: Recipe, rng: np.random.Generator) ->
     extent, crop = scale * (source.width, source.height), np.array(recipe.crop)
     spare = np.sort([np.zeros(2), extent - crop], axis=0)
     corner = rng.uniform(spare[0], spare[1])
-    if example.objects is not None and rng.random() < 0.5:
-        found = example.objects[example.objects.label != c.UNLABELLED]
+    if example.objects is not None and (aim is not None or rng.random() < 0.5):
+        found = example.objects[c.IS_OBJECT[example.objects.label] if aim is None else example.objects.label == aim]
         if len(found):  # go to a road user: rather a large one, and rather not one more car
             interest = np.sqrt(boxes.areas(found.box_2d) + 1) * np.where(found.label == c.CAR, 1, 3)
             box = found.box_2d[rng.choice(len(found), p=interest / interest.sum())]
