@@ -14,7 +14,7 @@ from traffic3d_core.cli.jobs import run_jobs
 from traffic3d_core.cli.settings import Flat, Settings
 from traffic3d_core.datasets import Layout, load_frames
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.evaluation.accuracy import NOMINAL_FOV_DEG, Scores, pooled, score_frames
+from traffic3d_core.evaluation.accuracy import KNOWN_FOVS_DEG, NOMINAL_FOV_DEG, Scores, pooled, score_frames
 from traffic3d_core.evaluation.bags import BagScorer, read_scores
 from traffic3d_core.evaluation.metrics import Metrics, read_metrics, summarise
 from traffic3d_core.evaluation.objects import GROUPS
@@ -70,7 +70,8 @@ def evaluate(
             if labelled_keypoints:
                 source, scores = f"the labelled keypoints of {source}", Scores([], fitted_parts(shown))
             else:
-                scores = score_frames(Pipeline(settings), shown, scheme, camera.fov or NOMINAL_FOV_DEG)
+                fov_deg = camera.fov or KNOWN_FOVS_DEG.get(dataset, NOMINAL_FOV_DEG)
+                scores = score_frames(Pipeline(settings), shown, scheme, fov_deg)
     metrics = summarise(source, scores, settings)
     write_report(out, metrics, scores.worst, other)
     console.print(_headlines(metrics), f"the rest is in {out / 'report.html'}")

@@ -24,6 +24,8 @@ from traffic3d_core.pipeline import Pipeline
 from traffic3d_core.scene import Scene
 
 NOMINAL_FOV_DEG = 60.0
+KNOWN_FOVS_DEG = {"kitti-semantics": 81.4}
+"""Of layouts that have no calibration files, but a well-known camera."""
 RANGE_BANDS_M = {f"{near}_to_{far}_m": (near, far) for near, far in pairwise((0, 10, 20, 30, 40, 50, 80))}
 WORST_FRAMES = 6
 _F_SCORE_M = 0.5

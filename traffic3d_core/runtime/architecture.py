@@ -44,9 +44,9 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     """Channels of the BiFPN, or the UNet's f."""
     graph: GraphKind = "hybrid"
     exits: tuple[Exit, ...] = (
-        Exit("fast", 2, 432.0, vertices=488),
+        Exit("fast", 2, 384.0, vertices=488),
         Exit("balanced", 3, 576.0, vertices=828),
-        Exit("accurate", 5, 660.0, mirrored=True, vertices=1352, keypoints="heatmaps"),
+        Exit("accurate", 5, 640.0, mirrored=True, vertices=1352, keypoints="heatmaps"),
     )
 
     def __post_init__(self) -> None:

@@ -19,6 +19,7 @@ _SLAB_M = 0.3  # a camera cannot see how thick a facade is
 _PLANE_M = 0.05
 _DEVIATION = np.array([0.15, 0.02, 0.02])  # nominal shares of the range: along the ray, across it, and up
 _GROUND_BANDS_M = (12.0, 25.0)
+_LEAST_FLOOR_CELLS = 8
 
 _IS_SLENDER = c.any_of(c.POLE, c.LIGHT, c.SIGN)
 _IS_UPRIGHT = _IS_SLENDER | c.any_of(c.BUILDING, c.WALL, c.FENCE, c.VEGETATION)
@@ -155,8 +156,8 @@ def fit_floors(maps: Maps, ground: Ground, standing: Array) -> tuple[Primitives,
     row, column, xy = row[level], column[level], ground.to_ground(rays[level] * depth[level, None])[:, :2]
     label = maps.labels[row, column].astype(np.int64)
     key = (label * 2 + ((label != c.ROAD) & (xy[:, 1] > 0))) * 4 + np.searchsorted(_GROUND_BANDS_M, xy[:, 0])
-    order = np.argsort(key, kind="stable")
-    order = order[np.bincount(key)[key[order]] >= 8]
+    order = np.argsort(key.astype(np.uint8), kind="stable")  # bytes are sorted in linear time
+    order = order[np.bincount(key)[key[order]] >= _LEAST_FLOOR_CELLS]
     if not len(order):
         return Primitives.none(), np.full(len(standing), -1)
     row, column, xy, label, pieces = row[order], column[order], xy[order], label[order], _Groups(_changes(key[order]))
@@ -167,7 +168,7 @@ def fit_floors(maps: Maps, ground: Ground, standing: Array) -> tuple[Primitives,
     is_held = np.sqrt(gaps.min(axis=1)) < 4 + 0.1 * feet[:, 0]
     support = np.where(is_held, pieces.of_row[gaps.argmin(axis=1)], -1)
     piece = np.concatenate([pieces.of_row, support[is_held]])
-    by_piece = np.argsort(piece, kind="stable")
+    by_piece = np.argsort(piece.astype(np.uint8), kind="stable")
     yaw = _principal_yaw(xy, np.maximum(xy[:, 0], 1) ** 3, pieces)  # the area of a cell grows with range cubed
     # A far cell is metres long. Taking its near and far ends in turn leaves no gap between one piece and the next.
     half_cell = np.minimum(np.abs(xy[:, :1]) / (ground.height * maps.cells.fy), 0.15)
@@ -176,6 +177,8 @@ def fit_floors(maps: Maps, ground: Ground, standing: Array) -> tuple[Primitives,
     fitted = fitted._replace(sides=fitted.sides + 0.3)
 
     low, high = pieces.bounds(np.column_stack([column, row]))
-    score = pieces.sum(maps.confidence(row, column)) / pieces.sum(np.ones(len(row)))
+    some = _Groups(_changes(pieces.of_row[::_LEAST_FLOOR_CELLS]))  # every piece has one of these
+    confidence = maps.confidence(row[::_LEAST_FLOOR_CELLS], column[::_LEAST_FLOOR_CELLS])
+    score = some.sum(confidence) / some.sum(np.ones(len(confidence)))
     heights = np.tile((-_PLANE_M / 2, _PLANE_M / 2), (len(yaw), 1))
     return _primitives(maps, ground, label[pieces.starts], score, fitted, heights, np.hstack([low, high + 2])), support
