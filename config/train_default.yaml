@@ -4,6 +4,7 @@ encoder_rate_share: 0.35
 weight_decay: 0.02
 class_balance: 0.25
 rare_share: 0.3
+kept_share: 0.4
 zoom_range: [0.68, 1.36]
 virtual_graphs: 60000
 weights: {labels: 1.2, overlap: 1.2, boundary: 0.2, relational: 0.1, objects: 0.25, depth: 1.2, vehicles: 0.3}
@@ -12,15 +13,15 @@ teachers: {masker: facebook/sam-vit-base}
 phases:
   segmentation: {steps: 13000, batch: 12, rate: 2.0e-3, final_rate_share: 0.05}
   edges:
-    steps: 9200
+    steps: 21000
     batch: 6
     batches: 2
-    rate: 1.6e-3
-    final_rate_share: 0.01
+    rate: 1.5e-3
+    final_rate_share: 0.1
     frozen: &early [encoder.conv_stem, encoder.bn1, encoder.blocks.0, encoder.blocks.1, "encoder.*.dw_*.conv"]
     exits_in_turn: true
   graph: {steps: 7000, batch: 4, rate: 2.0e-3}
-  joint: {steps: 1000, batch: 6, batches: 2, rate: 3.0e-4, frozen: *early, exits_in_turn: true, plain: true}
+  joint: {steps: 3200, batch: 6, batches: 2, rate: 4.0e-4, frozen: *early, exits_in_turn: true, plain: true}
 
 sources:
   - {name: kitti, layout: kitti, root: kitti/object, share: 25, terms: &kitti "KITTI (Geiger, Lenz, Stiller, Urtasun), CC BY-NC-SA 3.0"}

@@ -62,6 +62,25 @@ def test_a_near_patch_that_no_detection_explains_becomes_a_node(road, camera, pe
     assert depth_m - 1 < objects.center[0, 2] < depth_m * 1.2 + 4
 
 
+def test_a_peak_that_the_labels_do_not_bear_out_scores_less(road, camera, perfect_maps):
+    paint(road, c.CAR, (500, 190, 591, 271), 10)
+    maps = perfect_maps(*road, camera)
+    announce(maps, c.CAR, [[300, 190, 391, 271], [500, 190, 591, 271]])
+    found = detect(maps, 0.3)
+    assert found.box_2d[:, 0].round().tolist() == [500, 300]
+    np.testing.assert_allclose(found.score, [0.9, 0.54], atol=0.01)
+    assert len(detect(maps, 0.6)) == 1
+
+
+@pytest.mark.parametrize(("on_top", "label"), [(c.RIDER, c.RIDER), (c.BICYCLE, c.BICYCLE)])
+def test_a_bicycle_with_nobody_on_it_is_no_rider(road, camera, perfect_maps, on_top, label):
+    paint(road, c.BICYCLE, (400, 176, 480, 272), 10)
+    paint(road, on_top, (400, 176, 480, 220), 10)
+    maps = perfect_maps(*road, camera)
+    announce(maps, c.RIDER, [[400, 176, 480, 272]])
+    assert detect(maps, 0.3).label.tolist() == [label]
+
+
 def test_a_person_in_front_of_a_detected_bus_is_not_explained_by_it(road, camera, perfect_maps):
     paint(road, c.BUS, (200, 100, 600, 260), 12)
     paint(road, c.PERSON, (400, 176, 432, 272), 10)

@@ -312,6 +312,15 @@ def test_ablate_runs_every_study_and_resumes(tmp_path, refusal):
     assert "other steps" in refusal(command.replace("--steps 1", "--steps 2"))
 
 
+def test_a_blend_lies_between_the_two_models_and_keeps_the_new_graph_network():
+    start, model = load_model(SHIPPED_MODEL), load_model(SHIPPED_MODEL)
+    for parameter in model.parameters():
+        parameter.data += 1
+    model.blend(start, 0.25)
+    np.testing.assert_allclose((flat(model.image) - flat(start.image)).detach(), 0.75, atol=1e-5)
+    np.testing.assert_allclose((flat(model.graph) - flat(start.graph)).detach(), 1, atol=1e-5)
+
+
 def test_a_truck_that_the_teacher_takes_for_a_van_is_a_car(tmp_path, frame, shot):
     trucks = Annotations.from_boxes([c.TRUCK] * 3, [[x, 150, x + 60, 210] for x in (0, 100, 200)])
     frame = replace(frame, objects=trucks, points=None)

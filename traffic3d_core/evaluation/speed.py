@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Callable, Mapping
 
@@ -27,6 +28,7 @@ def paper_unet(threads: int) -> Callable[[], object]:
 def time_in_turns(jobs: Mapping[str, Callable[[], object]], seconds: float, turns: int = 4) -> dict[str, Array]:
     """Milliseconds for each call. The jobs take turns, so that a busy spell on the machine falls on all of them."""
     times: dict[str, list[float]] = {name: [] for name in jobs}
+    gc.freeze()  # or a full collection would walk all of torch, which only the UNet needs
     for _ in range(turns):
         for name, job in jobs.items():
             job()  # its weights come back into the cache

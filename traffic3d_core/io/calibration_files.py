@@ -70,7 +70,7 @@ class CameraOptions:
 def read_calibration(path: Path, is_rectified: bool = False) -> Calibration:
     """A calibration file, for raw images unless `is_rectified`. KITTI's is always for its rectified colour camera."""
     if not path.is_file():
-        raise Traffic3DError(f"the calibration file {path} does not exist")
+        raise Traffic3DError(f"the calibration file {path} {'is a folder' if path.is_dir() else 'does not exist'}")
     if path.stat().st_size > _MAX_BYTES:
         raise Traffic3DError(f"{path} is not a calibration file: it is over 1 MiB")
     try:

@@ -59,17 +59,16 @@ class UpToExit(nn.Module):
         self.register_buffer("sines_negated", signs)
 
     def forward(self, channels: Tensor) -> dict[str, Tensor]:
-        out = self._once(channels)
+        out = self._once(channels, self._point.name)
         if self._point.mirrored:
-            other = {
-                name: value.flip(-1) for name, value in self._once(channels.flip(-1)).items() if name != "features"
-            }
+            mirror = self._once(channels.flip(-1), "balanced")  # another exit's errors average out better than our own
+            other = {name: value.flip(-1) for name, value in mirror.items() if name != "features"}
             if "objects" in other:
                 other["objects"] = other["objects"].index_select(1, self.sides_swapped) * self.sines_negated
             out |= {name: (out[name] + value) / 2 for name, value in other.items()}
         return {"labels": out["logits"].argmax(dim=1).to(torch.uint8), **out}
 
-    def _once(self, channels: Tensor) -> dict[str, Tensor]:
-        out = self.body(channels, [self._point.name])[self._point.name]
+    def _once(self, channels: Tensor, point: str) -> dict[str, Tensor]:
+        out = self.body(channels, [point])[point]
         unused = ("label_features",) if self._point.vertices else ("label_features", "features")
         return {name: value for name, value in out.items() if name not in unused}

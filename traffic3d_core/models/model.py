@@ -51,6 +51,13 @@ class Model(nn.Module):
                 found[name] = value
         self.load_state_dict(found, strict=False)
 
+    def blend(self, other: Model, share: float) -> None:
+        """Move `share` of the way back to the model that this one inherited from, but for the graph network."""
+        theirs = other.state_dict()
+        for name, ours in self.state_dict().items():
+            if name in theirs and theirs[name].shape == ours.shape and not name.startswith("graph"):
+                ours.copy_(ours + share * (theirs[name].to(ours.device) - ours))
+
 
 def load_model(folder: Path) -> Model:
     """The trained networks of a model folder, on the CPU."""

@@ -21,7 +21,7 @@ class Exit(Struct, frozen=True, forbid_unknown_fields=True):
     focal_px: Annotated[float, Meta(gt=0)] = 540.0
     """Images are resampled to about this focal length."""
     mirrored: bool = False
-    """Also look at the mirror image, and average the two answers."""
+    """Average its answer with that of `balanced` on the mirror image."""
     vertices: Literal[0, 488, 828, 1352] = 0
     """Of its vehicle meshes. At 0 it has no vehicle head."""
     keypoints: Literal["coordinates", "heatmaps"] = "coordinates"
@@ -44,9 +44,9 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     """Channels of the BiFPN, or the UNet's f."""
     graph: GraphKind = "hybrid"
     exits: tuple[Exit, ...] = (
-        Exit("fast", 2, 384.0, vertices=488),
+        Exit("fast", 2, 410.0, vertices=488),
         Exit("balanced", 3, 576.0, vertices=828),
-        Exit("accurate", 5, 640.0, mirrored=True, vertices=1352, keypoints="heatmaps"),
+        Exit("accurate", 5, 576.0, mirrored=True, vertices=1352, keypoints="heatmaps"),
     )
 
     def __post_init__(self) -> None:

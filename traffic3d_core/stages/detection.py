@@ -19,6 +19,11 @@ _SAME_OBJECT_IOU = 0.55
 _CUT_MARGIN = 0.04  # of the box's side
 _AROUND = np.array([(row, column) for row in (-1, 0, 1) for column in (-1, 0, 1)])
 _PROBES = np.array([(x, y) for x in np.linspace(0.15, 0.85, 5) for y in np.linspace(0.2, 0.8, 5)])
+_VEHICLES = np.flatnonzero(c.IS_VEHICLE)
+_IS_HUMAN = c.any_of(c.PERSON, c.RIDER)
+_LEAST_HUMAN_ASPECT = 0.48
+_HUMAN_POWER = 0.8  # their peaks run lower than vehicles', and to miss one is worse
+_VEHICLE_FILL, _OTHER_FILL, _MOST_DOUBT = 0.9, 0.5, 0.4
 
 _RESCUE_RANGE_M = 22.0
 _RESCUE_SCORE = 0.25
@@ -72,7 +77,9 @@ def decode_heading(values: Array) -> tuple[Array, Array]:
 def _peaks(maps: Maps, min_score: float) -> tuple[Array, Array, Array, Array]:
     """Label, score, box and object channels of each peak, averaged over the cells around it."""
     heat = 1 / (1 + np.exp(-np.maximum(maps.objects[layout.HEAT], -30)))
-    peaks = np.argwhere((heat >= min_score) & (heat == cv2.dilate(heat, np.ones((3, 3), np.uint8))))
+    peaks = np.argwhere(
+        (heat >= min_score ** (1 / _HUMAN_POWER)) & (heat == cv2.dilate(heat, np.ones((3, 3), np.uint8)))
+    )
     score = heat[peaks[:, 0], peaks[:, 1]].astype(np.float64)
     best = np.argsort(-score, kind="stable")[:_MAX_DETECTIONS]
     row, column = np.clip(peaks[best, None] + _AROUND, 0, np.array(heat.shape) - 1).transpose(2, 0, 1)
@@ -86,11 +93,38 @@ def _peaks(maps: Maps, min_score: float) -> tuple[Array, Array, Array, Array]:
     box, values = boxes.clip((votes * weights).sum(axis=1), maps.camera), (values * weights).sum(axis=1)
     label = c.OBJECTS[0] + values[:, layout.CLASS].argmax(axis=1)
 
+    box, (row, column) = _with_stride(label, box, maps.camera), _cells(maps, probes(box))
+    seen = maps.labels[row, column]
+    # The two heads err differently about which kind of vehicle it is, so both are heard.
+    kinds = (
+        values[:, layout.CLASS][:, _VEHICLES - c.OBJECTS[0]]
+        + maps.logits[_VEHICLES[:, None, None], row, column].mean(axis=2).T
+    )
+    label = np.where(c.IS_VEHICLE[label], _VEHICLES[kinds.argmax(axis=1)], label)
+    is_parked = (label == c.RIDER) & ~_IS_HUMAN[seen].any(axis=1) & (seen == c.BICYCLE).any(axis=1)
+    label, score = np.where(is_parked, c.BICYCLE, label), score[best] * _borne_out(label, seen)
+    score **= np.where(_IS_HUMAN[label], _HUMAN_POWER, 1)
+    order = np.argsort(-score, kind="stable")
+    label, score, box, values, seen = (column[order] for column in (label, score, box, values, seen))
+
     same_kind = c.IS_VEHICLE[label][:, None] == c.IS_VEHICLE[label]
     repeats = np.tril((boxes.ious(box, box) > _SAME_OBJECT_IOU) & same_kind, -1).any(axis=1)
-    on_bonnet = (maps.labels[_cells(maps, probes(box))] == c.UNLABELLED).mean(axis=1) > 0.5
-    keep = ~repeats & ~on_bonnet & (box[:, 2:] - box[:, :2] >= 2).all(axis=1)
-    return label[keep], score[best][keep], box[keep], values[keep]
+    on_bonnet = (seen == c.UNLABELLED).mean(axis=1) > 0.5
+    keep = (score >= min_score) & ~repeats & ~on_bonnet & (box[:, 2:] - box[:, :2] >= 2).all(axis=1)
+    return label[keep], score[keep], box[keep], values[keep]
+
+
+def _with_stride(label: Array, box: Array, camera: Camera) -> Array:
+    """A person's box takes in the room to step in, as their node does. A slim one often misses an arm or a wheel."""
+    lacking = np.maximum(_LEAST_HUMAN_ASPECT * (box[:, 3] - box[:, 1]) - (box[:, 2] - box[:, 0]), 0)
+    return boxes.clip(box + np.outer(lacking * _IS_HUMAN[label], (-0.5, 0, 0.5, 0)), camera)
+
+
+def _borne_out(label: Array, seen: Array) -> Array:
+    """A factor on each score: 1 where the labels at its probes show such a thing as fully as they usually do."""
+    is_vehicle = c.IS_VEHICLE[label]
+    filled = (c.IS_OBJECT[seen] & (c.IS_VEHICLE[seen] == is_vehicle[:, None])).mean(axis=1)
+    return 1 - _MOST_DOUBT * np.maximum(1 - filled / np.where(is_vehicle, _VEHICLE_FILL, _OTHER_FILL), 0)
 
 
 def _unexplained(maps: Maps, found: Detections) -> tuple[Array, Array, Array, Array]:

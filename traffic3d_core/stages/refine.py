@@ -15,6 +15,7 @@ from traffic3d_core.scene import Primitives
 from traffic3d_core.stages.grounding import GroundEstimate
 
 _RANGE_OFFSET_M = 3.0  # errors grow with range, but do not vanish at the camera
+_HEAVY_TAILS = 1.25  # real errors have them, so a Gaussian must be wider to hold nine in ten
 
 
 def sight_axes(center: Array, ground: Ground) -> Array:
@@ -51,7 +52,7 @@ def refine(objects: Primitives, ground: GroundEstimate, outputs: Array) -> tuple
         center=objects.center + (axes @ correction[:-1, layout.SHIFT, None])[..., 0],
         size=objects.size * np.exp(correction[:-1, layout.RESIZE]),
         rotation=after.rotations(before.azimuths(objects.rotation[:, :, 0]) + correction[:-1, layout.TURN]),
-        covariance=sight_covariance(axes, np.exp(log_deviation[:-1, layout.SHIFT])),
+        covariance=sight_covariance(axes, _HEAVY_TAILS * np.exp(log_deviation[:-1, layout.SHIFT])),
     )
     return refined, replace(ground, plane=after)
 

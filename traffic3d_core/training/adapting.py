@@ -41,6 +41,7 @@ def adapting_recipe(recording: Path, camera: CameraOptions, model: Path, frames:
         [own, simulated],
         Phases(skipped, Phase(rate=1e-4, steps=steps, frozen=("encoder",)), skipped, skipped),
         manifest.architecture,
+        kept_share=0.25,
         zoom_range=(0.7, 1.3),
         weights=Weights(boundary=0.2, objects=0.25, depth=1.2),
         teachers=Teachers(),

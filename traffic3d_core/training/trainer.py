@@ -88,6 +88,8 @@ class Trainer:
         for _ in self.steps(progress):
             pass
         if distributed.rank() == 0:
+            if self._start_from and self.recipe.kept_share:
+                self.model.blend(load_model(self._start_from), self.recipe.kept_share)
             self.export(self.out)
 
     def export(self, folder: Path) -> None:

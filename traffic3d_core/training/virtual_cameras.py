@@ -23,7 +23,8 @@ from traffic3d_core.stages.lifting import lift
 from traffic3d_core.stages.refine import ideal_corrections
 
 _OWN_CAMERA_SHARE = 0.4
-_BACKGROUND_BLEED = 1.03  # windows, rounded corners and blur make a depth map put a car a little too far away
+_BACKGROUND_BLEED = 1.01  # windows, rounded corners and blur make a depth map put a car a little too far away
+_TIGHTNESS = 0.009  # of a side, at each end: 2D labels hug the body, and 3D ones go round its box
 # Classes that the 3D labels lack borrow the places of one that they have.
 _STAND_INS = {c.RIDER: (c.RIDER, c.RIDER, c.BICYCLE, c.MOTORCYCLE), c.TRUCK: (c.TRUCK, c.TRUCK, c.BUS)}
 
@@ -128,14 +129,15 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
     roughness = (np.exp(rng.normal(0, 0.35, count)) * (2.3 - 1.9 * score) * (1.25 if is_foreign else 1))[:, None]
     is_cut = cut_sides(shown, camera, np.full(count, floor_px))
     jitter = (
-        rng.normal(size=(count, 4)) * roughness * (0.5 + np.tile(sides * (0.05, 0.052), 2)) * np.where(is_cut, 0.4, 1)
+        rng.normal(size=(count, 4)) * roughness * (0.5 + np.tile(sides * (0.055, 0.048), 2)) * np.where(is_cut, 0.4, 1)
     )
+    jitter += _TIGHTNESS * (1 + is_foreign * rng.exponential()) * np.tile(sides, 2) * (1, 1, -1, -1) * ~is_cut
     box_2d = boxes.clip(shown + np.clip(jitter, -0.4 * np.tile(sides, 2), 0.4 * np.tile(sides, 2)), camera)
     typical = c.TYPICAL_SIZES_M[true.label]
     size = (
         typical
         * (true.size / typical / size_factor) ** rng.uniform(0.0, 0.6)
-        * np.exp(rng.normal(0.012, 0.035, (count, 3)))
+        * np.exp(rng.normal((0.035, 0.008, 0.028), (0.07, 0.04, 0.045), (count, 3)))
     )
 
     spread = 2.5 if is_foreign else 1.0
@@ -154,8 +156,8 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
     depth_m = _surface_depth(true, shown, camera) * _BACKGROUND_BLEED
     depth_m *= (
         scale
-        * (depth_m / 15) ** rng.normal(-0.03, 0.03 * spread)
-        * np.exp(rng.laplace(0, 0.05, count) * roughness[:, 0])
+        * (depth_m / 15) ** rng.normal(-0.02, 0.03 * spread)
+        * np.exp(rng.laplace(0, 0.045, count) * roughness[:, 0])
     )
     ray = camera.rays((box_2d[:, :2] + box_2d[:, 2:]) / 2)
     heading = true_ground.azimuths(true.rotation[:, :, 0]) - true_ground.azimuths(ray)
