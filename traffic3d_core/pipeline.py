@@ -93,14 +93,18 @@ class Pipeline:
         # 2. Segment
         outputs = self.networks.image(point.name)(() if config.meshes else ("features",), channels=channels[None])
         maps = Maps.from_network({name: batch[0] for name, batch in outputs.items()}, view.camera)
-        maps, users = maps.emptied() if blank else maps, None
+        maps, users, meshes = maps.emptied() if blank else maps, None, None
         if self._is_metric(config):
             # 3. Primitives of road users, and the ground
             draft = draft_objects(maps, config.min_score)
             # 4. Refine them
             corrections = self._hear(metric_graph(draft.objects, draft.cues, draft.ground), "corrections")
-            users = RoadUsers(*refine(draft.objects, draft.ground, corrections), draft)
-        return Sight(config, point, view, maps, blank, outputs.get("features"), users, time.monotonic() - start_s)
+            objects, ground = refine(draft.objects, draft.ground, corrections)
+            if config.meshes:
+                head = self.networks.vehicles(point.name)
+                meshes, objects = vehicle_meshes(head, outputs["features"], objects, view, point.vertices)
+            users = RoadUsers(objects, ground, draft)
+        return Sight(config, point, view, maps, blank, meshes, users, time.monotonic() - start_s)
 
     def describe(self, sight: Sight) -> Scene:
         """The second half."""
@@ -112,12 +116,8 @@ class Pipeline:
         return scene
 
     def _metric_scene(self, sight: Sight, users: RoadUsers) -> Scene:
-        view, point, ground, meshes = sight.view, sight.point, users.ground, None
-        # 3 again. Vehicles' shapes, and the static scene at the corrected scale
-        if sight.features is not None:
-            meshes = vehicle_meshes(
-                self.networks.vehicles(point.name), sight.features, users.objects, view, point.vertices
-            )
+        view, point, ground, meshes = sight.view, sight.point, users.ground, sight.meshes
+        # 3 again. The static scene, at the corrected scale
         maps = push_back(users.draft.maps.scaled(ground.plane.height / users.draft.ground.plane.height))
         nodes, support = add_static_scene(users.objects, maps, ground)
         nodes = replace(nodes, box_2d=view.boxes_to_source(nodes.box_2d))

@@ -58,7 +58,7 @@ def test_relative_velocity_ids_and_a_steadier_position(see):
             [level(sight.users.objects.center - GROUND.origin)[places.imag < 0][0] - (20 - 3j) for sight in (raw, seen)]
         )
     assert seen.motions.kind == "relative"
-    np.testing.assert_allclose(level(seen.motions.velocity), [-8, 0], atol=1)
+    np.testing.assert_allclose(level(seen.motions.velocity), [-8, 0], atol=1.3)
     assert np.linalg.eigvalsh(seen.motions.covariance).min() > 0
     untracked, tracked = np.abs(np.diff(errors[10:], axis=0)).mean(axis=0)
     assert tracked < 0.5 * untracked

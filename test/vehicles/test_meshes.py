@@ -31,6 +31,15 @@ def test_each_vehicle_has_a_mesh_in_its_box_with_its_cloud_on_it(shot, camera, p
     assert found["keypoint_median_error"] < 0.15
 
 
+def test_the_vehicle_head_moves_only_cars_a_little_along_their_rays(shot, camera, scene):
+    plain = scene.primitives[: scene.road_users]
+    moved = Pipeline(PipelineConfig(device="cpu", meshes=True))(shot.rgb, camera).primitives[: scene.road_users]
+    factor = moved.center[:, 2] / plain.center[:, 2]
+    np.testing.assert_allclose(moved.center, plain.center * factor[:, None], atol=1e-6)
+    np.testing.assert_allclose(factor[plain.label != c.CAR], 1, atol=1e-6)
+    assert 1e-3 < np.abs(factor - 1).max() < 0.08
+
+
 def test_with_meshes_off_their_network_is_never_loaded(pipeline, scene):
     assert scene.meshes is None
     assert pipeline.networks.vehicles.cache_info().currsize == 0

@@ -14,6 +14,7 @@ import numpy as np
 from traffic3d_core.arrays import Array
 
 _MIN_POINTS = 60
+_SUREST_M = 15.0
 _MAX_TILT_COS = 0.5  # 60 degrees between the normal and the camera's up
 
 
@@ -75,11 +76,12 @@ def fit_ground(rays: Array, depth_m: Array) -> Ground | None:
     if len(rays) < _MIN_POINTS:
         return None
     points = rays * depth_m[:, None]
-    weights = np.ones(len(points))
+    # Most pixels show the bare road just ahead, where a network has least to go by.
+    weights = prior = (np.minimum(depth_m, _SUREST_M) / _SUREST_M) ** 2
     for _ in range(4):
         weighted = points.T * weights
         # The ridge holds the roll level where the visible road is too narrow to show it.
         plane = np.linalg.solve(weighted @ points + np.diag([0.1 * weights.sum(), 1e-9, 1e-9]), weighted.sum(axis=1))
-        weights = 1 / (1 + ((points @ plane - 1) / 0.06) ** 2)
+        weights = prior / (1 + ((points @ plane - 1) / 0.06) ** 2)
     height = 1 / float(np.linalg.norm(plane))
     return Ground(-plane * height, height) if plane[1] * height > _MAX_TILT_COS and height > 0.05 else None

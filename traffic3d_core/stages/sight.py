@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from traffic3d_core.arrays import Array
 from traffic3d_core.config import PipelineConfig
 from traffic3d_core.geometry.view import View
 from traffic3d_core.runtime.architecture import Exit
-from traffic3d_core.scene import Motions, Primitives
+from traffic3d_core.scene import Meshes, Motions, Primitives
 from traffic3d_core.stages.grounding import GroundEstimate
 from traffic3d_core.stages.primitives import Draft
 from traffic3d_core.stages.segment import Maps
@@ -33,8 +32,8 @@ class Sight:
     view: View
     maps: Maps
     is_blank: bool
-    features: Array | None
-    """For the vehicle head, if meshes are wanted."""
+    meshes: Meshes | None
+    """If they are wanted."""
     users: RoadUsers | None
     """None under the paper's geometry."""
     seconds: float

@@ -20,7 +20,7 @@ FIRST_ID = 1000  # above any row, which is a static node's id
 _UNSEEN_S = 1.2  # a track waits so long to be seen again
 _LONGEST_GAP_S = 2.0
 _TILT_S, _HEIGHT_S = 0.25, 2.0  # time constants: a vehicle really pitches, but its camera keeps its height
-_ACCELERATION = 1.5
+_ACCELERATION, _RELATIVE_ACCELERATION = 1.5, 3.0  # without odometry, our own braking and turning add to theirs
 _WALKING_MPS, _DRIVING_MPS, _ANY_RELATIVE_MPS = 2.0, 6.0, 10.0  # deviations of a new track's velocity
 _SETTLED_MPS = 3.0
 _STANDING_SIGMAS = 2.0
@@ -85,7 +85,8 @@ class Tracker:
         if (pose is None) != (self._pose is None):  # odometry came or went
             tracks = tracks.moved(turn / old_turn, shift - turn * old_shift / old_turn)
             tracks = tracks.with_velocity(np.zeros(2), np.full(len(tracks), _ANY_RELATIVE_MPS))
-        state, covariance = filters.predict(tracks.state, tracks.covariance, seconds, _ACCELERATION)
+        acceleration = _RELATIVE_ACCELERATION if pose is None else _ACCELERATION
+        state, covariance = filters.predict(tracks.state, tracks.covariance, seconds, acceleration)
         after = (state[:, :2] @ (1, 1j) - shift) / turn
         old, new = (ground.to_camera(np.column_stack([p.real, p.imag, np.full(len(p), 0.8)])) for p in (before, after))
         old[:, 2], new[:, 2] = np.maximum(old[:, 2], 2), np.maximum(new[:, 2], 2)
@@ -131,7 +132,7 @@ def _detections(objects: Primitives, camera: Camera, ground: Ground, time_s: flo
 
 
 def _filtered(objects: Primitives, tracks: Tracks, ground: Ground) -> Primitives:
-    """Each slides along its ray to its track's range. The covariance stays a frame's, since most of the error does."""
+    """Each slides along its ray to its track's range. The covariance stays a frame's, since much of the error does."""
     measured = ground.to_ground(objects.center)
     farther = np.clip(
         np.linalg.norm(tracks.state[:, :2], axis=1) / np.maximum(np.linalg.norm(measured[:, :2], axis=1), 0.1), 0.5, 2

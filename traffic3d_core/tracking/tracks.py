@@ -12,8 +12,8 @@ from traffic3d_core.arrays import Array, Table
 from traffic3d_core.geometry import boxes
 from traffic3d_core.tracking import filters
 
-# Most of a position's error is the same from frame to frame. This share of its deviation is not.
-_JITTER = 0.55
+# Much of a position's error is the same from frame to frame. This share of its deviation is not.
+_JITTER = 0.7
 _LEAST_JITTER_M = 0.08
 _GATE, _LEAST_IOU, _SURE_IOU = 14.0, 0.1, 0.45
 _SURPRISE = 6.0  # a squared distance past which a measurement counts for less

@@ -16,6 +16,7 @@ from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.geometry.view import View
+from traffic3d_core.runtime.layout import LIFT
 from traffic3d_core.stages.detection import Detections, cut_sides, probes
 from traffic3d_core.stages.graph import Graph, metric_graph
 from traffic3d_core.stages.grounding import ASSUMED_HEIGHT_M, GroundEstimate
@@ -166,4 +167,6 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
     objects, cues = lift(Detections(true.label, score, box_2d, cut, heading, size, depth_m), ground, camera)
     truth = replace(objects, center=true.center, size=true.size, rotation=true.rotation)
     ideal = ideal_corrections(objects, ground.plane, truth, true_ground if ground.is_seen else None)
+    if ground.is_measured:  # it is not applied then, and a target with no error would swamp the likelihood of the rest
+        ideal[-1, LIFT] = np.nan
     return metric_graph(objects, cues, ground), ideal.astype(np.float32)
