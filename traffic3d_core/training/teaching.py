@@ -13,7 +13,6 @@ from rich.progress import Progress
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 
-from traffic3d_core import classes as c
 from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.files import write_whole
