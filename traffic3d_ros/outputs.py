@@ -41,7 +41,7 @@ class Outputs:
     def publish(self, frame: CameraFrame, scene: Scene) -> None:
         """All outputs of one image."""
         result = Result(new, frame.header, frame.rgb, scene, frame.position)
-        # rclpy's classes take several times as long over a graph as the bags' do. Only our own types are sure to be alike.
+        # rclpy's classes are several times slower than the bags'. Only our own types are sure to be alike.
         for_bags = replace(result, new=bag_types.new)
         self._tf.publish(self._ground_frame.message(result.header, result.scene.ground))
         for publisher, build, is_ours in self._publishers:

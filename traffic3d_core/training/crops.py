@@ -53,7 +53,7 @@ def _shown(objects: Annotations, camera: Camera, floor_px: float) -> Annotations
 def make_crop(
     example: Example, recipe: Recipe, cut_outs: CutOuts | None, rng: np.random.Generator, aim: int | None = None
 ) -> dict[str, Array]:
-    """The network's `channels`, the crop's `intrinsics`, and a target for each head. With no `cut_outs`, it is plain."""
+    """The network's `channels`, the crop's `intrinsics`, and a target for each head. Plain with no `cut_outs`."""
     architecture, window = recipe.architecture, choose_window(example, recipe, rng, aim)
     camera = window.camera
     rgb = window.cut(example.rgb, 1, 0, blend=True)

@@ -68,7 +68,7 @@ class Phase(_Section, frozen=True):
     exits_in_turn: bool = False
     """A step trains `balanced` and only one other exit, which weighs more to make up for it."""
     plain: bool = False
-    """No pasting, night or rain, and half the class balance: to end on, so that rare classes are not seen everywhere."""
+    """No pasting, night or rain, and half the class balance: to end on, or rare classes are seen everywhere."""
 
 
 class Phases(_Section, frozen=True):
