@@ -12,7 +12,7 @@ pytest.importorskip("ray")
 from traffic3d_core import PipelineConfig
 from traffic3d_core.cli.main import main
 from traffic3d_core.io.calibration_files import CameraOptions
-from traffic3d_core.offline.bag_to_bag import bag_to_bag
+from traffic3d_core.offline.bag_to_bag import BagToBag
 from traffic3d_core.offline.fleet import Cluster, on_ray
 from traffic3d_core.offline.results import make_jobs
 
@@ -34,7 +34,7 @@ def test_a_killed_worker_and_a_bad_bag_cost_no_result(fleet, tmp_path):
                 os.kill(os.getpid(), signal.SIGKILL)
 
         assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
-        return bag_to_bag(job, die)
+        return BagToBag()(job, die)
 
     jobs = make_jobs([bad, *fleet], tmp_path / "spread", CameraOptions(), PipelineConfig(device="cpu"), False)
     errors = {job.bag.name: outcome.error for job, outcome in on_ray(die_once_in_mid_bag, jobs, Cluster(workers=2))}
