@@ -22,6 +22,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from rclpy.serialization import deserialize_message
 from scipy.spatial.transform import Rotation
 
+from traffic3d_core import Pipeline, PipelineConfig
 from traffic3d_core import classes as c
 from traffic3d_core.cli.main import main
 from traffic3d_core.io.bags.reader import Bag
@@ -280,7 +281,7 @@ def test_sensor_msgs_py_reads_our_cloud(scene):
     np.testing.assert_array_equal(points["label"], scene.cloud.label)
 
 
-def test_the_standard_outputs_agree_with_the_graph_in_a_right_cameras_frame(tmp_path, shot, camera, scene):
+def test_the_standard_outputs_agree_with_the_graph_in_a_right_cameras_frame(tmp_path, shot, camera):
     kinds = {
         "detections": "vision_msgs/Detection3DArray",
         "camera_info": "sensor_msgs/CameraInfo",
@@ -304,6 +305,7 @@ def test_the_standard_outputs_agree_with_the_graph_in_a_right_cameras_frame(tmp_
         )
         graph, markers = (play(client, images, shot.rgb, 1)[topic] for topic in (GRAPH, MARKERS))
         got = {name: client.latest[f"traffic3d/{name}"] for name in kinds}
+    scene = Pipeline(PipelineConfig(device="cpu", meshes=True))(shot.rgb, camera)
     found = got["detections"].detections
     assert [(d.id, d.results[0].hypothesis.class_id, d.bbox.size) for d in found] == [
         (str(n.id), n.label, n.size) for n in graph.nodes[: scene.road_users]
@@ -459,7 +461,9 @@ def test_odometry_and_tf_static_give_ids_that_hold_and_velocity_over_the_ground(
             odometry.publish(message)
         client.wait_for(
             "the mounting",
-            lambda: send_first() or (GRAPH in client.latest and client.latest[GRAPH].nodes[0].velocity_kind == 2),
+            lambda: (
+                images.publish(first) or (GRAPH in client.latest and client.latest[GRAPH].nodes[0].velocity_kind == 2)
+            ),
         )
         for image in rest:
             client.exchange(partial(images.publish, image), image.header, [GRAPH])
