@@ -328,6 +328,13 @@ def test_a_truck_that_the_teacher_takes_for_a_van_is_a_car(tmp_path, frame, shot
     assert load_example(frame, 700, tmp_path).objects.label.tolist() == [c.CAR, c.TRUCK, c.TRUCK]
 
 
+def test_the_headings_that_an_earlier_release_left_are_not_misread(tmp_path, frame):
+    trucks = Annotations.from_boxes([c.TRUCK] * 2, [[x, 150, x + 60, 210] for x in (0, 100)])
+    np.save(tmp_path / "street.headings.npy", [1.0, 0.1])
+    example = load_example(replace(frame, objects=trucks, points=None), 700, tmp_path)
+    assert example.objects.label.tolist() == [c.TRUCK, c.TRUCK]
+
+
 def test_rare_road_users_are_sought_out_among_the_frames(tmp_path, frame, monkeypatch):
     def showing(label):
         return replace(frame, objects=Annotations.from_boxes([label], [[700, 150, 740, 210]]), points=None)

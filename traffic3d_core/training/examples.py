@@ -52,8 +52,8 @@ def cut_outs_file(folder: Path) -> Path:
 
 
 def headings_file(folder: Path, frame: Frame) -> Path:
-    """Where the headings of the boxes that `load_example` gives are kept."""
-    return folder / f"{frame.name}.headings.npy"
+    """Where the heading and the largeness of each box that `load_example` gives are kept."""
+    return folder / f"{frame.name}.vehicles.npy"
 
 
 def load_example(frame: Frame, nominal_focal_px: float, teacher_folder: Path | None) -> Example:

@@ -117,7 +117,7 @@ class Recipe(_Section, frozen=True):
     pretrained: bool = True
     """Start the encoder from timm's weights."""
     kept_share: Share = 0.0
-    """With --start-from, the result is blended with so much of that model, and does better than either alone."""
+    """With --start-from, the result is blended with so much of that model, which may beat either alone."""
     encoder_rate_share: Positive = 1.0
     weight_decay: float = 1e-4
     bf16: bool = True
