@@ -14,7 +14,6 @@ from traffic3d_core import Camera, Pipeline, PipelineConfig, Traffic3DError
 from traffic3d_core import classes as c
 from traffic3d_core.evaluation.objects import GROUPS, Matching, near_misses
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.runtime import networks
 from traffic3d_core.runtime.manifest import SHIPPED_MODEL
 from traffic3d_core.simulation.render import render
 
@@ -148,16 +147,8 @@ def test_a_broken_model_is_refused(tmp_path, name, contents, cause):
         Pipeline(PipelineConfig(model=folder, device="cpu"))
 
 
-def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, caplog):
-    monkeypatch.setattr(networks, "has_nvidia_gpu", lambda: True)
-    monkeypatch.setitem(sys.modules, "traffic3d_core.runtime.torch_network", None)
-    assert "CPU" in Pipeline().networks.backend
-    assert "install the `gpu` extra" in caplog.text
-    with pytest.raises(Traffic3DError, match="`gpu` extra"):
-        Pipeline(PipelineConfig(device="cuda"))
-
-
 def test_the_command_on_a_cpu_imports_neither_torch_nor_ros(image_file, tmp_path):
-    code = "import sys; from traffic3d_core.cli.main import main; main(); print({'torch', 'rclpy'} & set(sys.modules))"
+    code = "import sys; from traffic3d_core.cli.main import main; main(); "
+    code += "print({'torch', 'rclpy', 'shapely'} & set(sys.modules))"
     arguments = ["run", image_file, "--fov", "75", "--out", tmp_path, "--device", "cpu"]
     assert subprocess.check_output([sys.executable, "-c", code, *arguments], text=True).endswith("set()\n")

@@ -12,24 +12,25 @@ import numpy as np
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.config import PipelineConfig
+from traffic3d_core.devices import choose_networks
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.view import View
 from traffic3d_core.runtime.governor import Governor
 from traffic3d_core.runtime.layout import FEATURE_COLUMNS
-from traffic3d_core.runtime.networks import Networks, load_networks
+from traffic3d_core.runtime.networks import Networks
 from traffic3d_core.scene import Cloud, Primitives, Scene, node_ids
 from traffic3d_core.stages.cloud import paper_cloud, sample_cloud
 from traffic3d_core.stages.dense import SourcePictures
 from traffic3d_core.stages.depth_order import push_back
 from traffic3d_core.stages.graph import Graph, metric_graph, paper_graph
-from traffic3d_core.stages.input import calibrated_rows, five_channels, paper_rows
+from traffic3d_core.stages.input import network_inputs
 from traffic3d_core.stages.meshes import vehicle_meshes
 from traffic3d_core.stages.paper_primitives import paper_depth, paper_primitives
 from traffic3d_core.stages.primitives import add_static_scene, draft_objects
 from traffic3d_core.stages.refine import refine
 from traffic3d_core.stages.relations import paper_relations, relate
-from traffic3d_core.stages.segment import Maps, is_blank
+from traffic3d_core.stages.segment import Maps, is_blank_thumbnail
 from traffic3d_core.stages.sight import RoadUsers, Sight
 
 _view = lru_cache(maxsize=12)(View)
@@ -42,7 +43,9 @@ class Pipeline:
 
     def __init__(self, config: PipelineConfig | None = None, networks: Networks | None = None) -> None:
         self.config = config = config or PipelineConfig()
-        self.networks = networks or load_networks(config.model_folder, config.device, config.threads)
+        self.networks = networks or choose_networks(config)
+        self.after_stage: Callable[[str], None] = lambda _: None
+        """Called with each stage's name as it ends, for timing."""
         self._points = self.networks.architecture.points
         self._governor = Governor({name: point.cost for name, point in self._points.items()})
         self.configure(config)
@@ -84,25 +87,26 @@ class Pipeline:
 
     def look(self, rgb: Array, camera: Camera) -> Sight:
         """The first half: as far as the road users and the ground, which a `Tracker` may then steady."""
-        config, architecture, start_s = self.config, self.networks.architecture, time.monotonic()
+        config, done, start_s = self.config, self.after_stage, time.monotonic()
         point = self._points[self._governor.point if config.operating_point == "auto" else config.operating_point]
-        # 1. Input
         view = _view(_camera_for(rgb, camera), point.focal_px)
-        rgb, rows = view.resample(rgb), (paper_rows if architecture.is_paper else calibrated_rows)(view.camera)
-        channels, blank = five_channels(rgb, rows, architecture.edges), is_blank(rgb)
-        # 2. Segment
-        outputs = self.networks.image(point.name)(() if config.meshes else ("features",), channels=channels[None])
+        inputs = network_inputs(rgb, view, self.networks)
+        done("1 input")
+        outputs = self.networks.image(point.name)(() if config.meshes else ("features",), **inputs)
+        done("2 image network")
         maps = Maps.from_network({name: batch[0] for name, batch in outputs.items()}, view.camera)
+        blank = is_blank_thumbnail((inputs | outputs)["thumbnail"][0])
         maps, users, meshes = maps.emptied() if blank else maps, None, None
         if self._is_metric(config):
-            # 3. Primitives of road users, and the ground
             draft = draft_objects(maps, config.min_score)
-            # 4. Refine them
-            corrections = self._hear(metric_graph(draft.objects, draft.cues, draft.ground), "corrections")
-            objects, ground = refine(draft.objects, draft.ground, corrections)
+            graph = metric_graph(draft.objects, draft.cues, draft.ground)
+            done("3 road users and ground")
+            objects, ground = refine(draft.objects, draft.ground, self._hear(graph, "corrections"))
+            done("4 graph network")
             if config.meshes:
                 head = self.networks.vehicles(point.name)
                 meshes, objects = vehicle_meshes(head, outputs["features"], objects, view, point.vertices)
+                done("vehicle network")
             users = RoadUsers(objects, ground, draft)
         return Sight(config, point, view, maps, blank, meshes, users, time.monotonic() - start_s)
 
@@ -117,15 +121,16 @@ class Pipeline:
 
     def _metric_scene(self, sight: Sight, users: RoadUsers) -> Scene:
         view, point, ground, meshes = sight.view, sight.point, users.ground, sight.meshes
-        # 3 again. The static scene, at the corrected scale
+        # The static scene waits for stage 4, which corrects the scale.
         maps = push_back(users.draft.maps.scaled(ground.plane.height / users.draft.ground.plane.height))
         nodes, support = add_static_scene(users.objects, maps, ground)
         nodes = replace(nodes, box_2d=view.boxes_to_source(nodes.box_2d))
         relations = relate(nodes, ground.plane, support)
-        # 5. Cloud
+        self.after_stage("3 static scene and relations")
         plane = ground.plane if ground.is_seen else None
         xyz, owner = sample_cloud(nodes, maps, plane, sight.config.points, meshes)
         cloud = self._cloud(xyz, owner, nodes, sight, lambda: metric_graph(nodes, users.draft.cues, ground))
+        self.after_stage("5 cloud")
         pictures = SourcePictures(maps, view, plane, users.objects)
         return Scene(view.source, plane, nodes, relations, cloud, True, pictures, point.name, meshes, sight.motions)
 

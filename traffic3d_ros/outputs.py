@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
@@ -20,37 +21,44 @@ from traffic3d_ros.parameters import given_parameters
 _RESULTS_DEPTH, _TF_DEPTH = 5, 100  # both reliable, which suits either kind of subscriber
 
 
+def publishable(name: str, result: Result) -> Any:
+    """An output as a message or as its bytes; or None, if there is none at these settings."""
+    kind, build = OUTPUTS[name]
+    # rclpy's classes are several times slower than the bags', but only our own types are alike in every distribution.
+    if kind.startswith("traffic3d_ros/"):
+        message = build(replace(result, new=bag_types.new))
+        return message and bytes(bag_types.serialize(message)[1])
+    if isinstance(message := build(result), Bulk):
+        return message.expand(serialize_message(message.message))
+    return message
+
+
 class Outputs:
     """Publishes scenes. A message is built only while someone listens."""
 
     def __init__(self, node: Node, view_frame: str) -> None:
         self._node, self._ground_frame = node, GroundFrame(new, view_frame)
         self._tf = node.create_publisher(message_type("tf2_msgs/TFMessage"), "/tf", _TF_DEPTH)
-        self._publishers = []
+        self._publishers = {}
         bag_types.serialize(bag_types.new("traffic3d_ros/SceneGraph"))  # makes its code now, and not at the first frame
-        for name, (kind, build) in OUTPUTS.items():
+        for name, (kind, _) in OUTPUTS.items():
             # Only where asked for, or each topic would add three parameters to the list.
             prefix = f"qos_overrides.{node.resolve_topic_name(f'~/{name}')}.publisher."
             is_overridden = any(given.startswith(prefix) for given in given_parameters(node))
             options = QoSOverridingOptions.with_default_policies() if is_overridden else None
-            publisher = node.create_publisher(
+            self._publishers[name] = node.create_publisher(
                 message_type(kind), f"~/{name}", QoSProfile(depth=_RESULTS_DEPTH), qos_overriding_options=options
             )
-            self._publishers.append((publisher, build, kind.startswith("traffic3d_ros/")))
 
     def publish(self, frame: CameraFrame, scene: Scene) -> None:
         """All outputs of one image."""
         result = Result(new, frame.header, frame.rgb, scene, frame.position)
-        # rclpy's classes are several times slower than the bags'. Only our own types are sure to be alike.
-        for_bags = replace(result, new=bag_types.new)
         self._tf.publish(self._ground_frame.message(result.header, result.scene.ground))
-        for publisher, build, is_ours in self._publishers:
-            if publisher.get_subscription_count() and (message := build(for_bags if is_ours else result)):
-                if isinstance(message, Bulk):
-                    message = message.expand(serialize_message(message.message))
-                publisher.publish(bytes(bag_types.serialize(message)[1]) if is_ours else message)
+        for name, publisher in self._publishers.items():
+            if publisher.get_subscription_count() and (message := publishable(name, result)):
+                publisher.publish(message)
 
     def destroy(self) -> None:
         """Take the topics away."""
-        for publisher in (self._tf, *(publisher for publisher, *_ in self._publishers)):
+        for publisher in (self._tf, *self._publishers.values()):
             self._node.destroy_publisher(publisher)

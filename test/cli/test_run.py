@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 from plyfile import PlyData
 
+from traffic3d_core.cli.console import console
 from traffic3d_core.cli.main import main
 from traffic3d_core.io.images import read_image
 from traffic3d_core.io.inputs import find_files
@@ -93,8 +94,10 @@ def test_nothing_of_the_users_is_overwritten(tmp_path, image_file, refusal):
     assert "would both write street.json" in refusal("run . --fov 75 --out out")
 
 
-def test_the_benchmark_times_both_in_one_run(capsys):
-    pytest.importorskip("torch")
+def test_the_benchmark_times_the_stages_and_the_peers_in_one_run(capsys, monkeypatch):
+    pytest.importorskip("transformers")
+    monkeypatch.setattr(console, "width", 200)
     main(["benchmark", "street.png", "--calib", "front.yaml", "--seconds", "0.01"])
     out = capsys.readouterr().out
-    assert all(text in out for text in ("832x384", "fast", "accurate", "with meshes", "UNet alone", "x faster"))
+    assert all(text in out for text in ("832x384", "fast", "accurate", "with meshes", "x faster"))
+    assert all(text in out for text in ("UNet alone", "SegFormer-B0", "in float32", "5 cloud", "outside the networks"))

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -7,14 +5,12 @@ pytest.importorskip("torch")
 
 import torch
 
-from traffic3d_core import Pipeline, PipelineConfig
 from traffic3d_core.models.bifpn import BiFPNBlock
 from traffic3d_core.models.edge_sage import EdgeAwareSAGEConv
 from traffic3d_core.models.image_network import UpToExit
 from traffic3d_core.models.model import Model, load_model
 from traffic3d_core.runtime.architecture import Architecture
 from traffic3d_core.runtime.manifest import SHIPPED_MODEL
-from traffic3d_core.runtime.torch_network import torch_networks
 
 
 def count(module):
@@ -63,28 +59,4 @@ def test_the_shipped_model_is_within_its_budgets():
     model = load_model(SHIPPED_MODEL)
     assert count(model) < 10e6
     assert count(model.graph) < 500e3
-    assert sum(path.stat().st_size for path in SHIPPED_MODEL.iterdir()) < 30e6
-
-
-def assert_same_road_users(ours, theirs, tolerance_m):
-    confident = theirs.primitives.center[:3]
-    assert np.linalg.norm(ours.primitives.center[:, None] - confident, axis=2).min(axis=0).max() < tolerance_m
-    assert (ours.labels == theirs.labels).mean() > 0.995
-
-
-@pytest.mark.parametrize("point", ["fast", "balanced", "accurate"])
-def test_the_shipped_safetensors_and_onnx_are_the_same_networks(shot, camera, point):
-    config = PipelineConfig(point, device="cpu", meshes=True)
-    ours, theirs = (
-        Pipeline(config, networks)(shot.rgb, camera)
-        for networks in (torch_networks(load_model(SHIPPED_MODEL), "cpu"), None)
-    )
-    assert_same_road_users(ours, theirs, 0.1)
-    np.testing.assert_allclose(ours.meshes.shape.mean(axis=0), theirs.meshes.shape.mean(axis=0), atol=0.02)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_is_the_default_and_agrees_with_the_cpu(shot, camera, scene, pipeline):
-    on_gpu = Pipeline(replace(pipeline.config, device="auto"))
-    assert "CUDA" in on_gpu.networks.backend
-    assert_same_road_users(on_gpu(shot.rgb, camera), scene, 0.1)
+    assert sum(path.stat().st_size for path in SHIPPED_MODEL.rglob("*")) < 30e6

@@ -90,6 +90,7 @@ FORMATS = {
 def test_every_frame_gives_the_nodes_topics_and_pythons_scene(result, drive_bag, read_bag, pipeline):
     given, written = read_bag(drive_bag), read_bag(result)
     names = ["/tf", *(f"/traffic3d/{name}" for name in ("detections", "markers", "overlay", "points", "scene_graph"))]
+    names.insert(1, "/traffic3d/camera_pose")
     assert {topic: len(messages) for topic, messages in written.items()} == dict.fromkeys(names, 4)
     assert [stamp_ns(graph.header) for graph in written[GRAPH]] == [stamp_ns(image.header) for image in given[IMAGE]]
     scene = pipeline(rgb_from_image(given[IMAGE][2]), CameraOptions(fov=80).calibration().camera(960, 480))
@@ -99,12 +100,17 @@ def test_every_frame_gives_the_nodes_topics_and_pythons_scene(result, drive_bag,
     assert written["/traffic3d/points"][2].width == len(scene.cloud)
 
 
+@pytest.fixture(scope="module")
+def result_without_odometry(records, tmp_path_factory):
+    out = tmp_path_factory.mktemp("result")
+    main(["run", str(write_ros2(out / "drive", records)), "--out", str(out), "--device", "cpu", "--no-tracking"])
+    return (out / "drive_traffic3d/drive_traffic3d.mcap").read_bytes()
+
+
 @pytest.mark.parametrize("name", FORMATS)
-def test_every_format_gives_the_same_bytes(records, result, name):
+def test_every_format_gives_the_same_bytes(records, result_without_odometry, name):
     main(["run", str(FORMATS[name](records)), "--out", "out", "--device", "cpu", "--no-tracking"])
-    assert (
-        Path("out/drive_traffic3d/drive_traffic3d.mcap").read_bytes() == (result / "drive_traffic3d.mcap").read_bytes()
-    )
+    assert Path("out/drive_traffic3d/drive_traffic3d.mcap").read_bytes() == result_without_odometry
 
 
 @pytest.mark.parametrize(

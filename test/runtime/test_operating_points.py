@@ -8,6 +8,7 @@ import pytest
 
 from traffic3d_core import Pipeline, PipelineConfig, Traffic3DError
 from traffic3d_core import pipeline as pipeline_module
+from traffic3d_core.cli.main import main
 from traffic3d_core.evaluation.objects import GROUPS, Matching
 from traffic3d_core.runtime.governor import Governor
 from traffic3d_core.runtime.manifest import SHIPPED_MODEL, read_manifest
@@ -68,22 +69,29 @@ def test_each_operating_point_gives_the_whole_scene_and_can_be_changed_to(shot, 
         pipeline.configure(replace(pipeline.config, threads=7))
 
 
-@pytest.fixture
-def format_1_model(tmp_path):
-    """The shipped `balanced`, laid out as format 1 had its one exit."""
+@pytest.fixture(scope="module")
+def format_1_model(tmp_path_factory):
+    """The shipped `balanced`, in floats, and laid out as format 1 had its one exit."""
+    pytest.importorskip("torch")
+    main(["export", "--out", str(folder := tmp_path_factory.mktemp("old"))])
+    shutil.copy(folder / "balanced.onnx", folder / "image.onnx")
     manifest = json.loads((SHIPPED_MODEL / "model.json").read_text())
+    del manifest["quantised"]
+    (folder / "2.json").write_text(json.dumps(manifest | {"format_version": 2}))
     balanced = next(each for each in manifest["architecture"].pop("exits") if each["name"] == "balanced")
     manifest["architecture"] |= {"blocks": balanced["blocks"], "focal_px": balanced["focal_px"]}
-    (tmp_path / "model.json").write_text(json.dumps(manifest | {"format_version": 1}))
-    shutil.copy(SHIPPED_MODEL / "balanced.onnx", tmp_path / "image.onnx")
-    shutil.copy(SHIPPED_MODEL / "graph.onnx", tmp_path)
-    return tmp_path
+    (folder / "model.json").write_text(json.dumps(manifest | {"format_version": 1}))
+    return folder
 
 
-def test_a_format_1_model_runs_and_says_what_it_lacks(format_1_model, shot, camera, scene):
+def test_formats_1_and_2_run_and_say_what_they_lack(format_1_model, shot, camera, scene, tmp_path):
+    format_2_model = shutil.copytree(format_1_model, tmp_path / "2")
+    (format_2_model / "2.json").replace(format_2_model / "model.json")
+    second = Pipeline(PipelineConfig(model=format_2_model, device="cpu"))(shot.rgb, camera)
+    assert (second.labels == scene.labels).mean() > 0.98
     config = PipelineConfig(model=format_1_model, device="cpu")
     for point in ("balanced", "auto"):
-        assert Pipeline(replace(config, operating_point=point))(shot.rgb, camera).to_dict() == scene.to_dict()
+        assert Pipeline(replace(config, operating_point=point))(shot.rgb, camera).to_dict() == second.to_dict()
     for changes, cause in (({"operating_point": "fast"}, "only balanced"), ({"meshes": True}, "no vehicle head")):
         with pytest.raises(Traffic3DError, match=cause):
             Pipeline(replace(config, **changes))

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 from traffic3d_core import Camera
 from traffic3d_core.evaluation.vehicles import cuboid_distances, mesh_distances
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.geometry.surfaces import sample_mesh
+from traffic3d_core.geometry.surfaces import sample_meshes
 from traffic3d_core.vehicles import keypoints, sphere
 from traffic3d_core.vehicles.bodies import catalogue, templates
 from traffic3d_core.vehicles.pose_fit import fit_pose
@@ -53,7 +53,9 @@ def test_distances_to_a_box_agree_as_a_mesh_and_as_a_cuboid():
 
 
 def test_points_spread_by_area_over_all_but_the_underside():
-    x, y, z = sample_mesh(BOX.vertices * (4, 2, 1), np.array(BOX.faces), 2000, np.array([0, 0, 1])).round(6)
+    x, y, z = sample_meshes(BOX.vertices[None] * (4, 2, 1), np.array(BOX.faces), np.array([2000]), np.eye(3)[2:]).round(
+        5
+    )
     assert [(z == 0.5).sum(), (y == 1).sum(), (x == 2).sum()] == pytest.approx([800, 400, 200], abs=3)
 
 

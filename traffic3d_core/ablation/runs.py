@@ -23,7 +23,7 @@ from traffic3d_core.evaluation.pixels import CITYSCAPES, SCHEMES, LabelScheme
 from traffic3d_core.evaluation.statistics import values
 from traffic3d_core.models.model import Model, load_model
 from traffic3d_core.pipeline import Pipeline
-from traffic3d_core.runtime.networks import Networks, load_networks
+from traffic3d_core.runtime.networks import Networks, onnx_networks
 from traffic3d_core.runtime.torch_network import torch_networks
 from traffic3d_core.scene import Scene
 from traffic3d_core.simulation.frames import simulated_frames
@@ -79,7 +79,7 @@ class Bench:
     @cached_property
     def networks(self) -> Networks:
         """Of `model`."""
-        return load_networks(self.model, "cpu", 0)
+        return onnx_networks(self.model, 0)
 
     def sources(self, is_useful: Callable[[Frame], object]) -> list[Any]:
         """The recipe's pictured sources whose first frame is useful: real ones, if there are any."""

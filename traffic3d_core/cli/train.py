@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -63,22 +65,27 @@ def train(
     with needs_extra("train"):
         from traffic3d_core.training import distributed
         from traffic3d_core.training.adapting import adapting_recipe
-        from traffic3d_core.training.recipe import read_recipe
+        from traffic3d_core.training.recipe import is_for_wireframes, read_as, read_recipe
         from traffic3d_core.training.trainer import Trainer
+        from traffic3d_core.training.wireframes.recipe import WireframeRecipe
+        from traffic3d_core.training.wireframes.trainer import WireframeTrainer
 
     camera = CameraOptions(calib, fov, rectified, image_topic=image_topic, camera_info_topic=camera_info_topic)
     if recipe.is_dir() or is_bag(recipe) or is_media(recipe):
         start_from = start_from or SHIPPED_MODEL
-        settings = adapting_recipe(recipe, camera, start_from, frames, steps)
+        make: Callable[..., Trainer | WireframeTrainer]
+        make = partial(Trainer, adapting_recipe(recipe, camera, start_from, frames, steps))
     elif camera != CameraOptions() or (frames, steps) != (200, 1000):
         raise Traffic3DError(
             "the camera's options, --frames and --steps are for a recording: a recipe has keys of its own"
         )
+    elif is_for_wireframes(recipe):
+        make = partial(WireframeTrainer, read_as(recipe, WireframeRecipe))
     else:
-        settings = read_recipe(recipe)
+        make = partial(Trainer, read_recipe(recipe))
     keep_freed_memory(without_limit=True)
     with distributed.joined(torch_device(device)) as own_device:
-        trainer, is_first = Trainer(settings, data, out, own_device, start_from), distributed.rank() == 0
+        trainer, is_first = make(data, out, own_device, start_from), distributed.rank() == 0
         with progress_bars(hidden=not is_first) as progress:
             trainer.run(progress)
     if is_first:

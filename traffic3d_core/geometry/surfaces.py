@@ -78,17 +78,22 @@ class Patches(Table):
         return a[0] * unit[0] + a[1] * unit[1] + a[2] * unit[2] + a[3], np.repeat(self.owner, counts)
 
 
-def sample_mesh(vertices: Array, faces: Array, count: int, up: Array) -> Array:
-    """3×`count` points spread by area over a mesh, but for what faces straight down."""
-    a, b, c = (vertices.T.take(corner, axis=1) for corner in faces.T)
-    normals = np.cross(b - a, c - a, axis=0)
-    areas = np.linalg.norm(normals, axis=0)
-    face = np.repeat(np.arange(len(faces)), share_out(count, areas * (up @ normals > -0.9 * areas)))
-    u, v = _templates()[:2, np.arange(count) % _TEMPLATE_POINTS] + 0.5
+def sample_meshes(vertices: Array, faces: Array, counts: Array, up: Array) -> Array:
+    """3×Σ`counts` float32 points, spread by area over N meshes of one topology, but for what faces straight down."""
+    corners = vertices.astype(np.float32).transpose(2, 0, 1).take(faces.T, axis=2)
+    a, b, c = corners[:, :, 0], corners[:, :, 1] - corners[:, :, 0], corners[:, :, 2] - corners[:, :, 0]
+    normals = [b[i] * c[j] - b[j] * c[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    areas = np.sqrt(sum(part * part for part in normals))
+    areas *= (
+        sum(part * axis[:, None] for part, axis in zip(normals, up.T.astype(np.float32), strict=True)) > -0.9 * areas
+    )
+    mesh, face = np.divmod(np.repeat(np.arange(areas.size), share_out(counts[:, None], areas).ravel()), len(faces))
+    u, v = _templates()[:2, np.arange(len(face)) % _TEMPLATE_POINTS] + np.float32(0.5)
     root = np.sqrt(u)
-    return a[:, face] * (1 - root) + b[:, face] * (root * (1 - v)) + c[:, face] * (root * v)
+    return a[:, mesh, face] + b[:, mesh, face] * (root * (1 - v)) + c[:, mesh, face] * (root * v)
 
 
-def share_out(total: float, weights: Array) -> Array:
-    """Whole numbers in proportion to `weights` that add up to `total`."""
-    return np.diff(np.rint(np.cumsum(weights) * (total / max(weights.sum(), 1e-12))), prepend=0).astype(np.int64)
+def share_out(total: float | Array, weights: Array) -> Array:
+    """Whole numbers in proportion to `weights` that add up to `total`, along the last axis."""
+    running = np.cumsum(weights, axis=-1, dtype=np.float64)
+    return np.diff(np.rint(running * (total / np.maximum(running[..., -1:], 1e-12))), prepend=0).astype(np.int64)

@@ -52,6 +52,7 @@ class View:
 
     def __init__(self, source: Camera, focal_px: float) -> None:
         self.source = source
+        self._distortions: dict[tuple[int, ...], Array] = {}
         pinhole = _undistorted(source)
         across, down = pinhole.width / pinhole.fx, pinhole.height / pinhole.fy
         if not 1 / _MAX_ASPECT < across / down < _MAX_ASPECT:
@@ -59,7 +60,7 @@ class View:
         shortest, longest = (focal_px * math.sqrt(area / (across * down)) for area in _AREA_RANGE)
         focal_px = min(max(focal_px, shortest), longest, _MAX_ENLARGEMENT * source.fy)
         self.camera = pinhole.resized(*(STRIDE * max(2, round(side * focal_px / STRIDE)) for side in (across, down)))
-        self._halvings = max(0, int(math.log2(min(source.fx / self.camera.fx, source.fy / self.camera.fy) * 1.1)))
+        self.halvings = max(0, int(math.log2(min(source.fx / self.camera.fx, source.fy / self.camera.fy) * 1.1)))
 
     @cached_property
     def coarse(self) -> View:
@@ -68,38 +69,47 @@ class View:
 
     def resample(self, rgb: Array) -> Array:
         """The view of one of the source's images."""
-        for _ in range(self._halvings):
+        for _ in range(self.halvings):
             rgb = halve(rgb)
         if self.source.distortion:
             return cv2.remap(rgb, *self._undistortion, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         return cv2.resize(rgb, (self.camera.width, self.camera.height), interpolation=cv2.INTER_LINEAR)
 
-    @cached_property
-    def _undistortion(self) -> tuple[Array, Array]:
-        reduced = self.source.resized(self.source.width >> self._halvings, self.source.height >> self._halvings)
+    @property
+    def reduced(self) -> Camera:
+        """The source after its `halvings`."""
+        return self.source.resized(self.source.width >> self.halvings, self.source.height >> self.halvings)
+
+    def reduced_pixels(self) -> Array:
+        """H×W×2 float32: where in the reduced source each of the view's pixels lies."""
+        reduced, size = self.reduced, (self.camera.width, self.camera.height)
         lens = cv2.fisheye if reduced.distortion_model == "equidistant" else cv2
-        size = (self.camera.width, self.camera.height)
-        return lens.initUndistortRectifyMap(
-            reduced.matrix, np.array(reduced.distortion), np.eye(3), self.camera.matrix, size, cv2.CV_16SC2
+        maps = lens.initUndistortRectifyMap(
+            reduced.matrix, np.array(reduced.distortion), np.eye(3), self.camera.matrix, size, cv2.CV_32FC1
         )
+        return np.dstack(maps)
 
     @cached_property
-    def _distortion(self) -> Array:
-        """Where in the view each source pixel lies. The field is smooth, so a coarse grid gives it."""
+    def _undistortion(self) -> tuple[Array, Array]:
+        return cv2.convertMaps(self.reduced_pixels(), None, cv2.CV_16SC2)
+
+    def _distortion(self, width: int, height: int) -> Array:
+        """Each source pixel's place in a view of this size. The field is smooth, so a coarse grid gives it."""
         coarse = self.source.resized(max(2, self.source.width // 4), max(2, self.source.height // 4))
         rays = coarse.pixel_rays()
         pixels = np.stack(np.meshgrid(np.arange(coarse.width), np.arange(coarse.height)), axis=-1)
         inverted = np.abs(coarse.project(rays) - pixels).max(axis=-1, keepdims=True) < 1
-        field = np.where(inverted, self.camera.project(rays), -1e6).astype(np.float32)
-        return cv2.resize(field, (self.source.width, self.source.height), interpolation=cv2.INTER_LINEAR)
+        field = np.where(inverted, self.camera.resized(width, height).project(rays), -1e6).astype(np.float32)
+        field = cv2.resize(field, (self.source.width, self.source.height), interpolation=cv2.INTER_LINEAR)
+        return cv2.convertMaps(field, None, cv2.CV_16SC2, nninterpolation=True)[0]
 
     def to_source(self, image: Array, outside: float) -> Array:
         """An image that covers the view, at any resolution, in the source's pixels. Values are never blended."""
         if not self.source.distortion:
             return cv2.resize(image, (self.source.width, self.source.height), interpolation=cv2.INTER_NEAREST_EXACT)
-        scale = np.array([image.shape[1] / self.camera.width, image.shape[0] / self.camera.height], np.float32)
-        field = (self._distortion + 0.5) * scale - 0.5
-        return cv2.remap(image, field, None, cv2.INTER_NEAREST, borderValue=(outside,))
+        if (size := image.shape[1::-1]) not in self._distortions:
+            self._distortions[size] = self._distortion(*size)
+        return cv2.remap(image, self._distortions[size], None, cv2.INTER_NEAREST, borderValue=(outside,))
 
     def boxes_to_source(self, boxes: Array) -> Array:
         """2D boxes in the source's pixels, clipped."""

@@ -16,18 +16,17 @@ from traffic3d_core.classes import CAR
 from traffic3d_core.geometry.view import STRIDE
 from traffic3d_core.models.graph_network import GraphNetwork
 from traffic3d_core.models.image_network import ImageNetwork, UpToExit
-from traffic3d_core.models.vehicle_head import VehicleHead
 from traffic3d_core.runtime import layout
 
 
-def export_image_network(network: ImageNetwork, point: str) -> bytes:
-    """For one image, with sides that are any multiples of 32."""
-    height, width = (STRIDE * torch.export.Dim(name, min=2, max=256) for name in ("down", "across"))
-    example, shapes = {"channels": torch.zeros(1, 5, 96, 128)}, {"channels": {2: height, 3: width}}
-    return _halved(_export(UpToExit(network, point), example, shapes)).SerializeToString()
+def export_image_network(network: ImageNetwork, point: str, size: tuple[int, int] | None = None) -> onnx.ModelProto:
+    """For one image, of this width and height or else of any multiples of 32."""
+    down, across = (STRIDE * torch.export.Dim(name, min=2, max=256) for name in ("down", "across"))
+    example = {"channels": torch.zeros(1, 5, *(size or (128, 96))[::-1])}
+    return exported(UpToExit(network, point), example, None if size else {"channels": {2: down, 3: across}})
 
 
-def export_vehicle_head(head: VehicleHead, width: int) -> bytes:
+def export_vehicle_head(head: nn.Module, width: int) -> onnx.ModelProto:
     """For any number of vehicles in one image."""
     example = {
         "features": torch.zeros(1, width, 12, 16),
@@ -37,10 +36,10 @@ def export_vehicle_head(head: VehicleHead, width: int) -> bytes:
     }
     count, down, across = (torch.export.Dim(name) for name in ("vehicles", "down", "across"))
     shapes = {name: {0: count} for name in example} | {"features": {2: down, 3: across}}
-    return _halved(_export(head, example, shapes)).SerializeToString()
+    return exported(head, example, shapes)
 
 
-def export_graph_network(network: GraphNetwork) -> bytes:
+def export_graph_network(network: GraphNetwork) -> onnx.ModelProto:
     """For any numbers of nodes and edges."""
     nodes, edges = torch.export.Dim("nodes"), torch.export.Dim("edges")
     example = {
@@ -50,10 +49,11 @@ def export_graph_network(network: GraphNetwork) -> bytes:
         "edge_attr": torch.zeros(4, layout.EDGE_COLUMNS),
     }
     shapes = {"label": {0: nodes}, "nodes": {0: nodes}, "edge_index": {1: edges}, "edge_attr": {0: edges}}
-    return _export(network, example, shapes).SerializeToString()
+    return exported(network, example, shapes)
 
 
-def _export(network: nn.Module, example: Mapping[str, Tensor], shapes: dict[str, Any]) -> onnx.ModelProto:
+def exported(network: nn.Module, example: Mapping[str, Tensor], shapes: dict[str, Any] | None) -> onnx.ModelProto:
+    """Any network whose outputs are named, with the dimensions in `shapes` left free."""
     for name in ("torch.onnx", "onnxscript"):
         logging.getLogger(name).setLevel(logging.ERROR)
     inputs = tuple(example.values())
@@ -76,8 +76,8 @@ def _export(network: nn.Module, example: Mapping[str, Tensor], shapes: dict[str,
     return proto
 
 
-def _halved(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """Store large weights in 16 bits, since each exit's file repeats the trunk. They are widened again on loading."""
+def halved(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Store large weights in 16 bits. They are widened again on loading."""
     for weight in proto.graph.initializer:
         values = onnx.numpy_helper.to_array(weight)
         if values.dtype == np.float32 and values.size > 1024 and np.abs(values).max() < np.finfo(np.float16).max:

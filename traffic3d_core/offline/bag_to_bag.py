@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.bags.camera import BagCamera, BagImage
+from traffic3d_core.io.bags.odometry import CAMERA_POSE_TOPIC
 from traffic3d_core.io.bags.reader import Bag
 from traffic3d_core.io.bags.types import new, serialize
 from traffic3d_core.io.bags.writer import BagWriter, Serialised
 from traffic3d_core.io.messages.camera import CameraFrame
+from traffic3d_core.io.messages.odometry import odometry_message
 from traffic3d_core.io.messages.outputs import OUTPUTS, VIEW_FRAME, GroundFrame, Result
-from traffic3d_core.io.messages.transforms import stamp_ns
+from traffic3d_core.io.messages.transforms import header_message, stamp_ns
 from traffic3d_core.offline.overlap import in_lanes, pipeline_for_lanes
 from traffic3d_core.offline.results import Job, Outcome, outcome
 from traffic3d_core.stages.sight import Sight
@@ -46,7 +49,7 @@ class BagToBag:
             frame = image.decode()
             return image.record.time_ns, frame, pipeline.look(frame.rgb, frame.camera)
 
-        def tracked() -> Iterator[tuple[int, CameraFrame, Sight]]:
+        def tracked() -> Iterator[tuple[int, CameraFrame, Sight, Array | None]]:
             for future in in_lanes(look, images):
                 try:
                     time_ns, frame, sight = future.result()
@@ -54,24 +57,27 @@ class BagToBag:
                     causes.append(str(error))
                     advance(len(images))
                 else:
+                    pose = images.ego.odom_from_camera(frame.header, job.camera.mount_pose)
                     if self.tracking:
-                        pose = images.ego.odom_from_camera(frame.header, job.camera.mount_pose)
                         unplaced.extend([images.ego.missing] if pose is None and images.ego.has_odometry else [])
                         sight = tracker.update(sight, stamp_ns(frame.header) / 1e9, pose)
-                    yield time_ns, frame, sight
+                    yield time_ns, frame, sight, pose
 
-        def encode(seen: tuple[int, CameraFrame, Sight]) -> tuple[int, Result, list[tuple[str, Serialised]]]:
-            time_ns, frame, sight = seen
+        def encode(
+            seen: tuple[int, CameraFrame, Sight, Array | None],
+        ) -> tuple[int, Result, list[tuple[str, Serialised]]]:
+            time_ns, frame, sight, pose = seen
             result = Result(new, frame.header, frame.rgb, pipeline.describe(sight), frame.position)
             built: dict[str, Any] = {name: build(result) for name, (_, build) in OUTPUTS.items() if name in self.topics}
-            return (
-                time_ns,
-                result,
-                [(f"/traffic3d/{name}", serialize(message)) for name, message in built.items() if message],
-            )
+            messages = [(f"/traffic3d/{name}", serialize(message)) for name, message in built.items() if message]
+            if pose is not None and "points" in built:
+                header = header_message(new, stamp_ns(frame.header), images.ego.frame_id)
+                placed = odometry_message(new, header, result.header.frame_id, pose)
+                messages.insert(0, (CAMERA_POSE_TOPIC, serialize(placed)))
+            return time_ns, result, messages
 
         with Bag(job.bag) as bag:
-            images = BagCamera(bag, job.camera, with_odometry=self.tracking)
+            images = BagCamera(bag, job.camera, with_odometry=True)
             with job.producing(repr(self)) as folder, BagWriter(folder) as writer:
                 for future in in_lanes(encode, tracked(), lanes=1):
                     time_ns, result, messages = future.result()
@@ -86,4 +92,4 @@ class BagToBag:
                     if unplaced
                     else ""
                 )
-                return outcome(job, frames, causes, bag.damage, relative or images.no_odometry)
+                return outcome(job, frames, causes, bag.damage, relative or images.no_odometry * self.tracking)

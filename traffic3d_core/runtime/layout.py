@@ -1,5 +1,23 @@
 """What the networks' tensors mean: the contract between torch, its ONNX export and the stages."""
 
+import numpy as np
+
+from traffic3d_core.arrays import Array
+
+CHANNELS_FROM_BYTES = np.array(
+    [
+        [1, 0, 0, 0, 0, 0, 0, 0],
+        [0, 1, 0, 0, 0, 0, 0, 0],
+        [0, 0, 1, 0, 0, 0, 0, 0],
+        [0, 0, 0, 0, 1, 1, 1, -1],
+        [0, 0, 0, 1, 0, 0, 0, 0],
+    ]
+)
+"""Stage 1's five channels, times 255, from the eight bytes of a pixel. The row runs from -1 to 3, so it takes four."""
+
+CANNY_SHARPNESS = 20.0
+CANNY_WEIGHTS = {0.3: 0.7, 0.1: 0.3}  # by threshold on the gradient; the paper leaves the two thresholds open
+
 CELL_PX = 4
 """Side of a cell of the default network's labels and depth."""
 OBJECT_CELL_PX = 8
@@ -25,3 +43,8 @@ TURN = 6  # radians
 TILT = slice(7, 9)  # the true normal's forward and left parts, read at the ground's node
 LIFT = 9  # log of the factor on the camera's height, likewise
 CORRECTION_COLUMNS = 10
+
+
+def bytes_from_channels(channels: Array) -> Array:
+    """…×5 channels as the …×8 bytes, over 255."""
+    return (channels @ CHANNELS_FROM_BYTES - [0, 0, 0, 0, 0, 1, 2, 0]).clip(0, 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -11,10 +12,11 @@ from traffic3d_core.classes import NAMES
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.runtime.architecture import Architecture, upgraded
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SHIPPED_MODEL = Path(__file__).parents[1] / "weights"
 MANIFEST, WEIGHTS, GRAPH_ONNX = "model.json", "weights.safetensors", "graph.onnx"
 TEACHERS = "teachers.safetensors"
+S = TypeVar("S", bound=Struct)
 
 
 class TrainingData(Struct, frozen=True):
@@ -32,6 +34,8 @@ class Manifest(Struct, frozen=True):
     training_data: tuple[TrainingData, ...]
     format_version: int = FORMAT_VERSION
     classes: tuple[str, ...] = NAMES
+    quantised: bool = False
+    """Whether the image networks' ONNX files are in int8, and take bytes."""
 
     def image_file(self, point: str) -> str:
         """The image network, up to the exit of an operating point."""
@@ -46,26 +50,27 @@ class _Versioned(Struct):
     format_version: int
 
 
-def read_manifest(folder: Path) -> Manifest:
-    """The manifest of a model folder."""
-    path = folder / MANIFEST
+def read_versioned(path: Path, kind: type[S], newest: int) -> S:
+    """A model's manifest, of any format version up to `newest`."""
     if not path.is_file():
-        raise Traffic3DError(f"{folder} is not a model folder: it has no {MANIFEST}")
+        raise Traffic3DError(f"{path.parent} is not a model folder: it has no {path.name}")
     try:
         document = msgspec.json.decode(path.read_text(encoding="utf-8-sig"))
-        version = msgspec.convert(document, _Versioned).format_version
-        manifest = msgspec.convert(upgraded(document), Manifest) if 1 <= version <= FORMAT_VERSION else None
+        if 1 <= (version := msgspec.convert(document, _Versioned).format_version) <= newest:
+            return msgspec.convert(upgraded(document) if kind is Manifest else document, kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Traffic3DError(f"{path} is not a model manifest: {error}") from error
-    if manifest is None:
-        raise Traffic3DError(
-            f"{path} has format version {version}, and this Traffic3D reads up to {FORMAT_VERSION}: upgrade it"
-        )
+    raise Traffic3DError(f"{path} has format version {version}, and this Traffic3D reads up to {newest}: upgrade it")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest of a model folder."""
+    manifest = read_versioned(folder / MANIFEST, Manifest, FORMAT_VERSION)
     if manifest.classes != NAMES:
-        raise Traffic3DError(f"{path} lists other classes than the 19 of Cityscapes")
+        raise Traffic3DError(f"{folder / MANIFEST} lists other classes than the 19 of Cityscapes")
     return manifest
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    """Write the manifest into a model folder."""
-    (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+def write_manifest(path: Path, manifest: Struct) -> None:
+    """As indented JSON."""
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")

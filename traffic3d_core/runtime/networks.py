@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
-import logging
 import os
 import sys
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
-import numpy as np
 import onnxruntime
 
 from traffic3d_core.arrays import Array
@@ -21,8 +19,6 @@ from traffic3d_core.runtime.manifest import GRAPH_ONNX, read_manifest
 
 Network = Callable[..., dict[str, Array]]
 """From named input arrays to named output arrays, `without` those that are not wanted."""
-
-_log = logging.getLogger(__name__)
 
 
 def default_threads() -> int:
@@ -50,58 +46,27 @@ class OnnxNetwork:
         return dict(zip(wanted, self._session.run(wanted, {name: inputs[name] for name in self._inputs}), strict=True))
 
 
-def has_nvidia_gpu() -> bool:
-    """Ask the driver. Importing torch to ask would cost a machine without a GPU seconds, and hundreds of megabytes."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    count = ctypes.c_int()
-    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
-
-
 @dataclass(frozen=True)
 class Networks:
     """`image` and `vehicles` give the network of an operating point."""
 
     architecture: Architecture
     image: Callable[[str], Network]
+    takes: Literal["channels", "pixels", "frame"]
+    """What the image network is given: see `network_inputs`."""
     vehicles: Callable[[str], Network]
     graph: Network
     backend: str
 
 
-def _on_cuda(folder: Path) -> Callable[[str], Network]:
-    if not has_nvidia_gpu():
-        raise Traffic3DError("device is cuda, but the NVIDIA driver reports no GPU")
-    try:
-        from traffic3d_core.models.model import load_model
-        from traffic3d_core.runtime.torch_network import torch_networks
-    except ImportError as error:
-        raise Traffic3DError(f"{sys.executable} cannot import {error.name}: install the `gpu` extra") from error
-    try:
-        image = torch_networks(load_model(folder), "cuda").image
-        image("balanced")(channels=np.zeros((1, 5, 64, 64), np.float32))
-    except (RuntimeError, AssertionError) as error:  # a torch without CUDA raises the second
-        raise Traffic3DError(f"torch cannot use the GPU: {str(error).splitlines()[0]}") from error
-    return image
-
-
-def load_networks(folder: Path, device: str, threads: int) -> Networks:
-    """The image network on the chosen device, and the small ones on the CPU. An exit's are loaded on first use."""
+def onnx_networks(folder: Path, threads: int) -> Networks:
+    """On the CPU. An exit's are loaded on first use."""
     manifest, threads = read_manifest(folder), threads or default_threads()
-    networks = Networks(
+    return Networks(
         manifest.architecture,
         cache(lambda point: OnnxNetwork(folder / manifest.image_file(point), threads)),
+        "pixels" if manifest.quantised else "channels",
         cache(lambda point: OnnxNetwork(folder / manifest.vehicles_file(point), threads)),
         OnnxNetwork(folder / GRAPH_ONNX, 1),
-        f"ONNX Runtime on {threads} CPU threads",
+        f"ONNX Runtime on {threads} CPU threads, in {'int8' if manifest.quantised else 'float32'}",
     )
-    if device == "cuda" or (device == "auto" and has_nvidia_gpu()):
-        try:
-            return replace(networks, image=_on_cuda(folder), backend="torch on CUDA")
-        except Traffic3DError as error:
-            if device == "cuda":
-                raise
-            _log.warning("there is an NVIDIA GPU, but running on the CPU, because %s", error)
-    return networks

@@ -7,10 +7,9 @@ import numpy as np
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.geometry.surfaces import Patches, sample_mesh, share_out
+from traffic3d_core.geometry.surfaces import Patches, sample_meshes, share_out
 from traffic3d_core.scene import Meshes, Primitives
 from traffic3d_core.stages.segment import Maps
-from traffic3d_core.vehicles.sphere import faces
 
 _MIN_POINTS = 2_000
 _SPARE = 1.7  # candidates for each point wanted, since static pieces are trimmed afterwards
@@ -48,11 +47,11 @@ def sample_cloud(
     candidates = _SPARE * budget
     for _ in range(3):
         xyz, owner = patches.sample(share_out(candidates, weights))
-        for node, vertices in zip(meshes.node, meshes.vertices(primitives), strict=True) if meshes else ():
-            start, end = np.searchsorted(owner, (node, node + 1))
-            xyz[:, start:end] = sample_mesh(
-                vertices, faces(len(vertices)), end - start, primitives.rotation[node, :, 2]
-            )
+        if meshes:
+            starts, ends = np.searchsorted(owner, (meshes.node, meshes.node + 1))
+            up = primitives.rotation[meshes.node, :, 2]
+            on_meshes = sample_meshes(meshes.vertices(primitives), meshes.faces, ends - starts, up)
+            xyz[:, np.isin(owner, meshes.node)] = on_meshes
         keep = np.flatnonzero(_is_supported(xyz, primitives.label[owner], maps, ground))
         if len(keep) >= _MIN_POINTS or not len(keep):
             break

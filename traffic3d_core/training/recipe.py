@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -15,13 +15,14 @@ from traffic3d_core.runtime.architecture import Architecture, Count, upgraded
 Positive = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Side = Annotated[int, Meta(ge=64, multiple_of=32)]
+S = TypeVar("S", bound=Struct)
 
 
-class _Section(Struct, frozen=True, forbid_unknown_fields=True):
+class Section(Struct, frozen=True, forbid_unknown_fields=True):
     """A misspelt key is an error, never a silent default."""
 
 
-class Recording(_Section, frozen=True):
+class Recording(Section, frozen=True):
     """What `traffic3d run` would be told about a recording's camera."""
 
     calib: str | None = None
@@ -31,7 +32,7 @@ class Recording(_Section, frozen=True):
     camera_info_topic: str | None = None
 
 
-class Source(_Section, frozen=True):
+class Source(Section, frozen=True):
     """One data set of the mix."""
 
     name: Annotated[str, Meta(pattern=r"^[\w-]+$")]
@@ -52,7 +53,7 @@ class Source(_Section, frozen=True):
     camera: Recording = Recording()
 
 
-class Phase(_Section, frozen=True):
+class Phase(Section, frozen=True):
     """One of the four phases. The rate falls along a cosine."""
 
     rate: Positive
@@ -71,7 +72,7 @@ class Phase(_Section, frozen=True):
     """No pasting, night or rain, and half the class balance: to end on, or rare classes are seen everywhere."""
 
 
-class Phases(_Section, frozen=True):
+class Phases(Section, frozen=True):
     """The four phases, in order."""
 
     segmentation: Phase
@@ -80,7 +81,7 @@ class Phases(_Section, frozen=True):
     joint: Phase
 
 
-class Teachers(_Section, frozen=True):
+class Teachers(Section, frozen=True):
     """Pretrained models that label what the data sets leave out."""
 
     encoder: str = "vit_base_patch14_dinov2.lvd142m"
@@ -90,7 +91,7 @@ class Teachers(_Section, frozen=True):
     """A SAM, such as facebook/sam-vit-base, to cut out rare road users so that they can be pasted into other crops."""
 
 
-class Weights(_Section, frozen=True):
+class Weights(Section, frozen=True):
     """Of the terms of the loss."""
 
     labels: float = 1.0
@@ -107,7 +108,7 @@ class Weights(_Section, frozen=True):
     """These three weigh each exit's whole loss."""
 
 
-class Recipe(_Section, frozen=True):
+class Recipe(Section, frozen=True):
     """Everything that decides a model."""
 
     sources: Annotated[list[Source], Meta(min_length=1)]
@@ -130,18 +131,36 @@ class Recipe(_Section, frozen=True):
     """Of the crops, which are aimed at a road user other than an ordinary car, from whichever frames have one."""
     virtual_graphs: Count = 1000
     """How many scenes to make for the graph network, from 3D labels seen through virtual cameras."""
+    int8_crops: Annotated[int, Meta(ge=0)] = 64
+    """How many crops the ranges of the int8 networks are measured on. At 0 they stay in float32."""
     weights: Weights = Weights()
     teachers: Teachers | None = None
 
+    def __post_init__(self) -> None:
+        if len({source.name for source in self.sources}) < len(self.sources):
+            raise ValueError("it has two sources of one name")
+        if not any(source.share for source in self.sources):
+            raise ValueError("it has no source with a share above 0")
 
-def read_recipe(path: Path) -> Recipe:
-    """The recipe in a YAML file."""
+
+class _Kind(Struct):
+    model: Literal["wireframes"] | None = None
+
+
+def read_as(path: Path, kind: type[S]) -> S:
+    """A YAML file, as a recipe of some kind."""
     try:
-        recipe = msgspec.convert(upgraded(msgspec.yaml.decode(path.read_bytes())), Recipe, strict=False)
+        document = msgspec.yaml.decode(path.read_bytes())
+        return msgspec.convert(upgraded(document) if kind is Recipe else document, kind, strict=False)
     except msgspec.DecodeError as error:
         raise Traffic3DError(f"{path} is not a recipe: {' '.join(str(error).split())}") from error
-    if len({source.name for source in recipe.sources}) < len(recipe.sources):
-        raise Traffic3DError(f"{path} has two sources of one name")
-    if not any(source.share for source in recipe.sources):
-        raise Traffic3DError(f"{path} has no source with a share above 0")
-    return recipe
+
+
+def read_recipe(path: Path) -> Recipe:
+    """The recipe of a scene model."""
+    return read_as(path, Recipe)
+
+
+def is_for_wireframes(path: Path) -> bool:
+    """Whether a recipe trains the wireframe model."""
+    return read_as(path, _Kind).model == "wireframes"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import io
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -26,12 +25,13 @@ from traffic3d_core.training.graphs import GraphPool, graphs_of_crops
 from traffic3d_core.training.mix import Mix
 from traffic3d_core.training.objective import exit_weights, image_terms, vehicle_terms
 from traffic3d_core.training.precision import mixed_precision
-from traffic3d_core.training.recipe import Phase, Recipe, read_recipe
+from traffic3d_core.training.recipe import Phase, Recipe
+from traffic3d_core.training.run_folder import RECIPE, resumed_checkpoint, save_checkpoint
 from traffic3d_core.training.teaching import Teaching
 
-_CHECKPOINT, _RECIPE = "checkpoint.pt", "recipe.yaml"
 _CHECKPOINT_EVERY, _LOG_EVERY, _WARM_UP_STEPS = 200, 21, 100
 _SETTLING_BATCHES = 80
+_INT8_CROP = (640, 320)  # in a training crop, the deepest layers see mostly padding
 _SEGMENTATION, _EDGES, _GRAPH, _JOINT = range(4)
 
 
@@ -53,10 +53,9 @@ class Trainer:
         mix: Mix | None = None,
     ) -> None:
         self.recipe, self.out, self.device = recipe, out, device
-        self._check_folder()
+        self._saved = resumed_checkpoint(out, recipe, "phases", MANIFEST)
         self._start_from = start_from
         self.mix = mix or Mix(recipe, data, out / "teacher")
-        self._saved = torch.load(out / _CHECKPOINT, "cpu", weights_only=True) if (out / _CHECKPOINT).exists() else None
         torch.manual_seed(recipe.seed)
         self.model = Model(recipe.architecture, recipe.pretrained and not (self._saved or start_from))
         self._inherited: tuple[TrainingData, ...] = ()
@@ -72,17 +71,6 @@ class Trainer:
             self._inherited = manifest.training_data
         self.model.to(device).image.to(memory_format=torch.channels_last)
 
-    def _check_folder(self) -> None:
-        """Resuming may change the phases' lengths and rates, and nothing else."""
-        if (self.out / _CHECKPOINT).exists():
-            earlier = read_recipe(self.out / _RECIPE)
-            if msgspec.structs.replace(earlier, phases=self.recipe.phases) != self.recipe:
-                raise Traffic3DError(
-                    f"{self.out} holds a run of another recipe (see its {_RECIPE}): choose another --out"
-                )
-        elif (self.out / MANIFEST).exists():
-            raise Traffic3DError(f"{self.out} already holds a model: choose another --out, and pass it as --start-from")
-
     def run(self, progress: Progress) -> None:
         """Train to the end, and write the model."""
         for _ in self.steps(progress):
@@ -96,14 +84,17 @@ class Trainer:
         """Write the weights, as they are now, as a model folder."""
         used = {s.name: TrainingData(s.name, len(frames), s.terms) for s, frames in self.mix.frames.items()}
         data = {entry.name: entry for entry in self._inherited} | used
-        save_model(self.model, Manifest(self.recipe.architecture, tuple(data.values())), folder)
+        count = 0 if self.recipe.architecture.is_paper else self.recipe.int8_crops
+        wide = self.mix.following(msgspec.structs.replace(self.recipe, crop=_INT8_CROP, rare_share=0))
+        crops = wide.batch(count, np.random.default_rng(self.recipe.seed), True)["channels"].numpy() if count else ()
+        save_model(self.model, Manifest(self.recipe.architecture, tuple(data.values())), folder, list(crops))
 
     def steps(self, progress: Progress) -> Iterator[tuple[int, int]]:
         """Take the steps that remain, and yield the phase and step after each."""
         distributed.wait_for_all()  # until each has looked at the folder
         if is_first := distributed.rank() == 0:
             self.out.mkdir(parents=True, exist_ok=True)
-            write_whole(self.out / _RECIPE, msgspec.yaml.encode(self.recipe))
+            write_whole(self.out / RECIPE, msgspec.yaml.encode(self.recipe))
             if self.recipe.teachers:
                 Teaching(self.mix, self.recipe.teachers, self.out, self.device, progress).run(self._start_from)
         distributed.wait_for_all()
@@ -154,8 +145,7 @@ class Trainer:
             "position": (index, step),
             "inherited": msgspec.json.encode(self._inherited).decode(),
         }
-        torch.save(state, buffer := io.BytesIO())
-        write_whole(self.out / _CHECKPOINT, buffer.getvalue())
+        save_checkpoint(self.out, state)
 
     def _frozen(self, phase: Phase) -> list[nn.Module]:
         parts = dict(self.model.image.body.named_modules())

@@ -8,18 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.io.bags.odometry import BagOdometry
 from traffic3d_core.io.bags.reader import Bag
 from traffic3d_core.io.bags.salvage import Record
 from traffic3d_core.io.calibration import Calibration, Calibrations
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.messages.camera import CameraFrame, calibration_from_info, camera_frame, names_rectified_images
 from traffic3d_core.io.messages.odometry import EgoMotion
-
-
-def _on_bag(bag: Bag, topic: str, candidates: list[str], what: str) -> str:
-    if (topic := "/" + topic.lstrip("/")) in candidates or (topic := topic[1:]) in candidates:
-        return topic
-    raise Traffic3DError(f"{bag.path} has no {what} on /{topic}; it has them on: {', '.join(candidates) or 'no topic'}")
 
 
 def _image_topics(bag: Bag) -> list[str]:
@@ -31,7 +26,7 @@ def _image_topics(bag: Bag) -> list[str]:
 def find_image_topic(bag: Bag, given: str | None) -> str:
     """The topic that was asked for, or the only one."""
     if given:
-        return _on_bag(bag, given, bag.named("Image", "CompressedImage"), "images")
+        return bag.among(given, bag.named("Image", "CompressedImage"), "images")
     if len(candidates := _image_topics(bag)) == 1:
         return candidates[0]
     if candidates:
@@ -46,7 +41,7 @@ def find_info_topic(bag: Bag, image_topic: str, given: str | None) -> str:
     candidates = bag.named("CameraInfo")
     beside = posixpath.join(posixpath.dirname(image_topic.removesuffix("/compressed")), "camera_info")
     if given or beside in candidates:
-        return _on_bag(bag, given or beside, candidates, "CameraInfo")
+        return bag.among(given or beside, candidates, "CameraInfo")
     if len(candidates) == len(_image_topics(bag)) == 1:
         return candidates[0]
     choice = f"--camera-info-topic from {', '.join(candidates)}, " if candidates else ""
@@ -72,21 +67,11 @@ class BagCamera:
 
     def __init__(self, bag: Bag, options: CameraOptions, with_odometry: bool = False) -> None:
         self.bag, self._options = bag, options
-        topics = bag.named("Odometry") if with_odometry else []
-        topics = (
-            [_on_bag(bag, options.odom_topic, topics, "Odometry")] if options.odom_topic and with_odometry else topics
-        )
-        self._odom_topics = topics if len(topics) == 1 else [topic for topic in topics if topic == "/odom"]
-        self.no_odometry = ""
+        odometry = BagOdometry(bag, options.odom_topic) if with_odometry else None
+        self._odom_topics, self.ego = (odometry.topics, odometry.ego) if odometry else ([], EgoMotion(""))
+        unchosen = odometry.unchosen if odometry else ""
+        self.no_odometry = unchosen and f"{bag.path}: velocity is relative until you {unchosen}"
         """Why a bag's odometry is not used."""
-        if topics and not self._odom_topics:
-            self.no_odometry = (
-                f"{bag.path}: velocity is relative until you choose --odom-topic from {', '.join(topics)}"
-            )
-        self.ego = EgoMotion("".join(self._odom_topics))
-        for record in bag.records(["/tf_static"] if self._odom_topics else []):
-            with suppress(Traffic3DError):
-                self.ego.add_transforms(bag.decode(record))
         self.image_topic = find_image_topic(bag, options.image_topic)
         self._is_rectified = options.rectified or names_rectified_images(self.image_topic)
         self._info_topics = []

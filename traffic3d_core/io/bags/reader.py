@@ -101,6 +101,13 @@ class Bag:
         """The topics of these types, which are given without their package."""
         return [name for name, topic in self.topics.items() if topic.kind.rpartition("/")[2] in kinds]
 
+    def among(self, topic: str, candidates: list[str], what: str) -> str:
+        """The candidate that a user means, with or without its first slash."""
+        if (topic := "/" + topic.lstrip("/")) in candidates or (topic := topic[1:]) in candidates:
+            return topic
+        found = ", ".join(candidates) or "no topic"
+        raise Traffic3DError(f"{self.path} has no {what} on /{topic}; it has them on: {found}")
+
     def as_cdr(self, record: Record) -> bytes:
         """A message's bytes as ROS 2 sends them."""
         try:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from traffic3d_core import classes as c
+from traffic3d_core.arrays import Array
 from traffic3d_core.io.messages import New
 from traffic3d_core.io.messages.bulk import Bulk, stand_in
 from traffic3d_core.io.messages.transforms import pose, vector
@@ -39,21 +40,24 @@ def _origin(new: New) -> Any:
     return pose(new, [0.0] * 3, [0.0, 0.0, 0.0, 1.0])
 
 
+def lines_marker(new: New, header: Any, namespace: str, ends: Array, rgb: tuple[int, ...], number: int = 0) -> Any:
+    """A line between each two rows of `ends`."""
+    fields = {"pose": _origin(new), "scale": vector(new, [0.08, 0.0, 0.0]), "color": _colour(new, rgb, 0.9)}
+    points = [vector(new, end, "Point") for end in ends.tolist()]
+    return new(
+        "visualization_msgs/Marker", header=header, ns=namespace, id=number, type=_LINES, points=points, **fields
+    )
+
+
 def _edge_markers(new: New, header: Any, scene: Scene) -> Iterator[Any]:
     """Lines between road users, in a namespace for each relation. Those to the static scene would hide everything."""
     edges = scene.relations
     edges = edges[c.IS_OBJECT[scene.primitives.label[edges.source]] & c.IS_OBJECT[scene.primitives.label[edges.target]]]
-    centres = {
-        row: vector(new, scene.nodes[row].center, "Point") for row in {*edges.source.tolist(), *edges.target.tolist()}
-    }
     for name, rgb in _EDGE_COLOURS.items():
         own = edges[(edges.relation == RELATIONS.index(name)) & ((edges.source < edges.target) | (name != "near"))]
         if len(own):
-            ends = [centres[row] for row in np.column_stack([own.source, own.target]).ravel().tolist()]
-            fields = {"pose": _origin(new), "scale": vector(new, [0.08, 0.0, 0.0]), "color": _colour(new, rgb, 0.9)}
-            yield new(
-                "visualization_msgs/Marker", header=header, ns=f"edges/{name}", type=_LINES, points=ends, **fields
-            )
+            ends = scene.primitives.center[np.column_stack([own.source, own.target]).ravel()]
+            yield lines_marker(new, header, f"edges/{name}", ends, rgb)
 
 
 def markers_message(new: New, header: Any, scene: Scene) -> Any:

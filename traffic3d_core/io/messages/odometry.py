@@ -13,12 +13,22 @@ from scipy.spatial.transform import Rotation
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.io.messages.transforms import components, look_up, matrix, stamp_ns
+from traffic3d_core.io.messages import New
+from traffic3d_core.io.messages.transforms import components, look_up, matrix, pose, stamp_ns
 
 MountPose = tuple[float, float, float]
 """The camera's x and y in metres, and its yaw in degrees, in the odometry's child frame."""
 _KEPT, _MOST_LINKS = 2000, 1000
 _REACH_NS = 250_000_000  # how far a pose is carried on, past the nearest message
+
+
+def odometry_message(new: New, header: Any, child_frame: str, parent_from_child: Array) -> Any:
+    """An Odometry with a 4×4 pose, and no velocity."""
+    at = pose(
+        new, parent_from_child[:3, 3].tolist(), Rotation.from_matrix(parent_from_child[:3, :3]).as_quat().tolist()
+    )
+    placed = new("geometry_msgs/PoseWithCovariance", pose=at)
+    return new("nav_msgs/Odometry", header=header, child_frame_id=child_frame, pose=placed)
 
 
 class EgoMotion:
@@ -29,7 +39,7 @@ class EgoMotion:
         self.missing = f"no odometry on {topic}"
         """Why the last question got no pose; empty if it got one."""
         self._poses: deque[tuple[int, list[float], list[float]]] = deque(maxlen=_KEPT)
-        self._base_frame = ""
+        self.frame_id, self._base_frame = "odom", ""
         self._links: dict[str, Any] = {}
         self._mounts: dict[tuple[str, str], Array | None] = {}
         self._lock = threading.Lock()
@@ -41,8 +51,8 @@ class EgoMotion:
 
     def add_odometry(self, message: Any) -> None:
         """An Odometry. One that is not a pose is passed over."""
-        time_ns, pose = stamp_ns(message.header), message.pose.pose
-        xyz, xyzw = components(pose.position), components(pose.orientation, "xyzw")
+        time_ns, at = stamp_ns(message.header), message.pose.pose
+        xyz, xyzw = components(at.position), components(at.orientation, "xyzw")
         if not (math.hypot(*xyz) < 1e9 and 0.5 < math.hypot(*xyzw) < 2):
             return
         with self._lock:
@@ -50,7 +60,7 @@ class EgoMotion:
                 self._poses.clear()
             if not self._poses or time_ns > self._poses[-1][0]:
                 self._poses.append((time_ns, xyz, xyzw))
-            self._base_frame = message.child_frame_id or "base_link"
+            self.frame_id, self._base_frame = message.header.frame_id or "odom", message.child_frame_id or "base_link"
 
     def add_transforms(self, message: Any) -> None:
         """A TFMessage from /tf_static."""

@@ -1,0 +1,1 @@
+"""What `traffic3d wireframe` reads and writes."""

@@ -1,0 +1,1 @@
+"""The wireframe model: a scene encoder and a vertex denoiser."""
