@@ -70,7 +70,7 @@ def _times(frames: Frames, config: PipelineConfig) -> dict[str, float]:
             serialize_message(message)
 
     def for_bag(topic: str, result: Result) -> None:
-        bags.serialize(OUTPUTS[topic][1](result))
+        bags.serialize(OUTPUTS[topic].build(result))
 
     for index, (rgb, camera) in enumerate(frames):
         scene = timed("scene", plain, rgb, camera)

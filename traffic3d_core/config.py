@@ -36,7 +36,7 @@ class PipelineConfig:
     )
     model: Path | None = setting(None, "A model folder from `traffic3d train`. Empty means the shipped weights.")
     device: Literal["auto", "cpu", "cuda"] = setting(
-        "auto", "auto is CUDA where torch finds it, and ONNX Runtime on the CPU otherwise."
+        "auto", "auto is CUDA where it works, and otherwise the CPU. cuda makes a GPU that fails an error."
     )
     geometry: Literal["auto", "paper"] = setting(
         "auto", "auto is metric, unless the model gives labels only. paper is the proposal's formula, not in metres."

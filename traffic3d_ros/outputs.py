@@ -23,7 +23,7 @@ _RESULTS_DEPTH, _TF_DEPTH = 5, 100  # both reliable, which suits either kind of 
 
 def publishable(name: str, result: Result) -> Any:
     """An output as a message or as its bytes; or None, if there is none at these settings."""
-    kind, build = OUTPUTS[name]
+    kind, _, build = OUTPUTS[name]
     # rclpy's classes are several times slower than the bags', but only our own types are alike in every distribution.
     if kind.startswith("traffic3d_ros/"):
         message = build(replace(result, new=bag_types.new))
@@ -41,7 +41,7 @@ class Outputs:
         self._tf = node.create_publisher(message_type("tf2_msgs/TFMessage"), "/tf", _TF_DEPTH)
         self._publishers = {}
         bag_types.serialize(bag_types.new("traffic3d_ros/SceneGraph"))  # makes its code now, and not at the first frame
-        for name, (kind, _) in OUTPUTS.items():
+        for name, (kind, *_) in OUTPUTS.items():
             # Only where asked for, or each topic would add three parameters to the list.
             prefix = f"qos_overrides.{node.resolve_topic_name(f'~/{name}')}.publisher."
             is_overridden = any(given.startswith(prefix) for given in given_parameters(node))

@@ -11,7 +11,7 @@ from traffic3d_core.models.keypoint_heads import CoordinateHead, HeatmapHead
 from traffic3d_core.models.shape_attention import ShapeAttention
 from traffic3d_core.runtime import layout
 from traffic3d_core.runtime.architecture import Architecture, Exit
-from traffic3d_core.training.vehicle_losses import rotation_loss, space_loss, translation_loss
+from traffic3d_core.training.supervision.vehicle_losses import rotation_loss, space_loss, translation_loss
 
 
 @pytest.mark.parametrize(("kind", "shape"), [(CoordinateHead, (2, 66, 2, 112)), (HeatmapHead, (2, 66, 28, 28))])

@@ -6,7 +6,7 @@ from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.runtime import layout
 from traffic3d_core.stages.detection import detect
 from traffic3d_core.stages.primitives import draft_objects
-from traffic3d_core.training.object_targets import object_targets
+from traffic3d_core.training.supervision.object_targets import object_targets
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import torch
 
 from traffic3d_core import classes as c
 from traffic3d_core.datasets.frame import LABEL_SETS
-from traffic3d_core.training import losses
-from traffic3d_core.training.label_sets import set_overlap_loss
+from traffic3d_core.training.supervision import losses
+from traffic3d_core.training.supervision.label_sets import set_overlap_loss
 
 
 def test_an_edge_pixel_weighs_three_times_and_an_unlabelled_one_nothing():

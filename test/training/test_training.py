@@ -24,12 +24,13 @@ from traffic3d_core.datasets.frame import Annotations, Frame
 from traffic3d_core.models.model import load_model
 from traffic3d_core.runtime import layout
 from traffic3d_core.runtime.manifest import SHIPPED_MODEL, read_manifest
-from traffic3d_core.training import mix, teacher, teaching, trainer
+from traffic3d_core.training import mix, trainer
+from traffic3d_core.training.augmentation.cut_outs import Canvas, CutOut, CutOuts, as_arrays
 from traffic3d_core.training.crops import make_crop
-from traffic3d_core.training.cut_outs import Canvas, CutOut, CutOuts, as_arrays
 from traffic3d_core.training.examples import headings_file, load_example, teacher_files
-from traffic3d_core.training.heading_teacher import HeadingTeacher
 from traffic3d_core.training.recipe import read_recipe
+from traffic3d_core.training.teachers import teacher, teaching
+from traffic3d_core.training.teachers.heading_teacher import HeadingTeacher
 
 CPU, QUIET = torch.device("cpu"), Progress(disable=True)
 CONFIG = Path(__file__).parents[2] / "config"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
@@ -68,7 +67,7 @@ class BagToBag:
         ) -> tuple[int, Result, list[tuple[str, Serialised]]]:
             time_ns, frame, sight, pose = seen
             result = Result(new, frame.header, frame.rgb, pipeline.describe(sight), frame.position)
-            built: dict[str, Any] = {name: build(result) for name, (_, build) in OUTPUTS.items() if name in self.topics}
+            built = {name: OUTPUTS[name].build(result) for name in OUTPUTS if name in self.topics}
             messages = [(f"/traffic3d/{name}", serialize(message)) for name, message in built.items() if message]
             if pose is not None and "points" in built:
                 header = header_message(new, stamp_ns(frame.header), images.ego.frame_id)

@@ -13,14 +13,14 @@ from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.runtime import layout
 from traffic3d_core.stages.input import calibrated_rows, five_channels
-from traffic3d_core.training.bonnets import paint_bonnet
-from traffic3d_core.training.cut_outs import Canvas, CutOuts
+from traffic3d_core.training.augmentation.bonnets import paint_bonnet
+from traffic3d_core.training.augmentation.cut_outs import Canvas, CutOuts
+from traffic3d_core.training.augmentation.weather import weathered
+from traffic3d_core.training.augmentation.windows import Window, choose_window
 from traffic3d_core.training.examples import SHOWS_OBJECT, Example
-from traffic3d_core.training.object_targets import object_targets, ray_headings
 from traffic3d_core.training.recipe import Recipe
-from traffic3d_core.training.vehicle_targets import vehicle_targets
-from traffic3d_core.training.weather import weathered
-from traffic3d_core.training.windows import Window, choose_window
+from traffic3d_core.training.supervision.object_targets import object_targets, ray_headings
+from traffic3d_core.training.supervision.vehicle_targets import vehicle_targets
 
 _BONNET_SHARE = 0.12
 _BONNET_DROP_PX = 70  # a bonnet begins at least so far below the principal point

@@ -17,8 +17,8 @@ from traffic3d_core.stages.graph import Graph, metric_graph, paper_graph
 from traffic3d_core.stages.paper_primitives import paper_primitives
 from traffic3d_core.stages.primitives import add_static_scene, draft_objects
 from traffic3d_core.stages.segment import Maps
-from traffic3d_core.training import losses
 from traffic3d_core.training.mix import Mix
+from traffic3d_core.training.supervision import losses
 from traffic3d_core.training.virtual_cameras import layouts, virtual_graph
 
 _MAX_EXTRACTED = 400

@@ -19,11 +19,11 @@ from traffic3d_core.datasets.unlabelled import spread_frames
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.simulation.frames import simulated_frames
+from traffic3d_core.training.augmentation.cut_outs import CutOuts
 from traffic3d_core.training.crops import make_crop
-from traffic3d_core.training.cut_outs import CutOuts
 from traffic3d_core.training.examples import Example, cut_outs_file, load_example
 from traffic3d_core.training.recipe import Recipe, Source
-from traffic3d_core.training.vehicle_targets import PREFIX
+from traffic3d_core.training.supervision.vehicle_targets import PREFIX
 
 _CACHED_EXAMPLES = 2000  # about 4 GB
 _LEAST_RARE_PX = 18

@@ -23,11 +23,11 @@ from traffic3d_core.runtime.manifest import MANIFEST, Manifest, TrainingData, re
 from traffic3d_core.training import distributed
 from traffic3d_core.training.graphs import GraphPool, graphs_of_crops
 from traffic3d_core.training.mix import Mix
-from traffic3d_core.training.objective import exit_weights, image_terms, vehicle_terms
 from traffic3d_core.training.precision import mixed_precision
 from traffic3d_core.training.recipe import Phase, Recipe
 from traffic3d_core.training.run_folder import RECIPE, resumed_checkpoint, save_checkpoint
-from traffic3d_core.training.teaching import Teaching
+from traffic3d_core.training.supervision.objective import exit_weights, image_terms, vehicle_terms
+from traffic3d_core.training.teachers.teaching import Teaching
 
 _CHECKPOINT_EVERY, _LOG_EVERY, _WARM_UP_STEPS = 200, 21, 100
 _SETTLING_BATCHES = 80

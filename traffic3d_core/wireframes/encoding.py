@@ -22,6 +22,13 @@ from traffic3d_core.wireframes.wireframe import lengths
 
 _CONTEXT = 6  # points that patches are drawn from, for each point of the budget
 _ANCHOR_PRIORITY = np.array([0, 2, 1.3, 1, 0.25, 0.05], np.float32)  # by tier
+SIDES = [
+    (np.eye(3)[order] * [x, y, 1]).astype(np.float32)
+    for order, x, y in (
+        *(([0, 1, 2], 1, 1), ([0, 1, 2], -1, -1), ([1, 0, 2], -1, 1), ([1, 0, 2], 1, -1)),
+        *(([0, 1, 2], -1, 1), ([0, 1, 2], 1, -1), ([1, 0, 2], 1, 1), ([1, 0, 2], -1, -1)),
+    )
+]
 _HULL_MARGIN_M = 1.2
 _CUBE = np.array([[x, y, z] for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)])
 
@@ -57,9 +64,16 @@ class Encoding:
 
 
 def encoding(
-    cloud: BuildingCloud, architecture: WireframeArchitecture, rng: np.random.Generator, edges: Array | None = None
+    cloud: BuildingCloud,
+    architecture: WireframeArchitecture,
+    rng: np.random.Generator,
+    edges: Array | None = None,
+    side: int = 0,
 ) -> Encoding:
-    """For the first stage; or, given the first stage's `edges` as E×3 vectors, for the second."""
+    """For the first stage; or, given the first stage's `edges` as E×3 vectors, for the second.
+
+    Each `side` from 0 to 7 is another quarter turn or mirror image, in which the network errs differently.
+    """
     stage = int(edges is not None)
     budget, tier = architecture.points[stage], cloud.tiers()
     rows = by_priority(tier, cloud.origin, rng)[: budget * _CONTEXT]
@@ -81,7 +95,7 @@ def encoding(
     if edges is None:
         flat, straight = 1 - spread[:, :1] / spread[:, 1:2], 1 - spread[:, 1:2] / spread[:, 2:]
         edges = np.r_[normal * flat**2, directions[..., 2] * straight**2, np.clip(lean, -1, 1) / 4]
-    axes = _axes_along(edges)
+    axes = _axes_along(edges) @ SIDES[side]
     flags = np.c_[tier == CORNER_POINTS, tier == LINE_POINTS, tier >= OTHER_POINTS, cloud.origin == Origin.DEPTH]
     overall = np.broadcast_to([np.log(unit_m), stage], (budget, 2))
     wanted = _ANCHOR_PRIORITY[tier[chosen]] * np.clip(np.median(spread[:, 2]) / spread[:, 2], 0.1, 1) ** 1.5

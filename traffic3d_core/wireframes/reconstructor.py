@@ -15,9 +15,9 @@ from traffic3d_core.roof_classes import Origin
 from traffic3d_core.runtime.networks import OnnxNetwork, default_threads
 from traffic3d_core.runtime.wireframe_manifest import SHIPPED_WIREFRAME_MODEL, network_file, read_wireframe_manifest
 from traffic3d_core.wireframes.cloud import FEWEST_POINTS, BuildingCloud, by_priority
-from traffic3d_core.wireframes.encoding import Encoding, encoding
+from traffic3d_core.wireframes.encoding import SIDES, Encoding, encoding
 from traffic3d_core.wireframes.ensemble import consensus, decided
-from traffic3d_core.wireframes.slots import Slots, jittered, second_stage
+from traffic3d_core.wireframes.slots import Slots, cropped, jittered
 from traffic3d_core.wireframes.wireframe import Wireframe
 
 _MOST_POINTS, _MOST_SAMPLES = 50_000, 64
@@ -64,11 +64,15 @@ class Reconstructor:
         """Its roof, in the same frame. Raises NoWireframe if the points do not show one."""
         rng, samples = np.random.default_rng(self.config.seed), self.config.samples
         cloud = _usable(points if isinstance(points, BuildingCloud) else BuildingCloud.of(points), rng)
-        scene = encoding(cloud, self._sizes, rng)
-        slots = self._flow(0, scene, scene.scattered(samples, self._sizes.slots, rng))
+        counts = [len(part) for part in np.array_split(range(samples), min(samples, len(SIDES)))]
+        scenes = [encoding(cloud, self._sizes, rng, side=side) for side in range(len(counts))]
+        found = [self._flow(0, s, s.scattered(n, self._sizes.slots, rng)) for s, n in zip(scenes, counts, strict=True)]
         if self.config.stages == 2:
-            scene, starts = second_stage(cloud, slots, self._sizes, rng)
-            slots = self._flow(1, scene, jittered(starts, samples, rng))
+            crop, edges = cropped(cloud, Slots.join(found))
+            for side, first in enumerate(found):
+                scene = encoding(crop, self._sizes, rng, edges, side)
+                found[side] = self._flow(1, scene, jittered(scene.frame.inward(first.xyz), len(first), rng))
+        slots = Slots.join(found)
         agreed, agreement = consensus([slots.merged(sample) for sample in range(samples)])
         if len((wireframe := decided(agreed)).edges) < 2:
             raise NoWireframe("the points show no roof edges that the samples agree on")

@@ -8,9 +8,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from traffic3d_core.arrays import Array, Table
-from traffic3d_core.runtime.wireframe_manifest import WireframeArchitecture
 from traffic3d_core.wireframes.cloud import BuildingCloud
-from traffic3d_core.wireframes.encoding import Encoding, encoding, hull_crop
+from traffic3d_core.wireframes.encoding import hull_crop
 
 _MERGE_M = 0.55
 _WORTH_A_LOOK = 0.12
@@ -48,15 +47,11 @@ class Slots(Table):
         return Candidate(weight @ xyz, weight @ validity, edges * (1 - np.eye(len(edges))))
 
 
-def second_stage(
-    cloud: BuildingCloud, first: Slots, architecture: WireframeArchitecture, rng: np.random.Generator
-) -> tuple[Encoding, Array]:
-    """One scene, cropped around the vertices of all the first stage's samples; and their slots in its frame."""
+def cropped(cloud: BuildingCloud, first: Slots) -> tuple[BuildingCloud, Array]:
+    """For the second stage: the points around all the first stage's samples, and their edges as vectors."""
     found = [first.merged(sample) for sample in range(len(first))]
     edges = [(own.vertices[:, None] - own.vertices)[own.edges > 0.5] for own in found]
-    cropped = hull_crop(cloud, np.concatenate([own.vertices for own in found]))
-    scene = encoding(cropped, architecture, rng, np.concatenate(edges))
-    return scene, scene.frame.inward(first.xyz)
+    return hull_crop(cloud, np.concatenate([own.vertices for own in found])), np.concatenate(edges)
 
 
 def jittered(slots: Array, samples: int, rng: np.random.Generator) -> Array:

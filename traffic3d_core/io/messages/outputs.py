@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,29 +55,66 @@ class Result:
         return xyz_message(self.new, self.header, xyz + self.camera_position)
 
 
-OUTPUTS: dict[str, tuple[str, Callable[[Result], Any]]] = {
-    "scene_graph": ("traffic3d_ros/SceneGraph", lambda r: graph_message(r.new, r.header, r.scene)),
-    "detections": ("vision_msgs/Detection3DArray", lambda r: detections_message(r.new, r.header, r.scene)),
-    "obstacles": ("sensor_msgs/PointCloud2", lambda r: r.cloud_of(r.seen.obstacles)),
-    "free_ground": ("sensor_msgs/PointCloud2", lambda r: r.cloud_of(r.seen.free_ground)),
-    "points": ("sensor_msgs/PointCloud2", lambda r: points_message(r.new, r.header, r.scene.cloud)),
-    "meshes": (
+class Output(NamedTuple):
+    """A topic. `build` gives None if there is no such output at these settings."""
+
+    kind: str
+    description: str
+    build: Callable[[Result], Any]
+
+
+OUTPUTS = {
+    "scene_graph": Output(
+        "traffic3d_ros/SceneGraph",
+        "Nodes, with their tracks and velocities; edges; the ground",
+        lambda r: graph_message(r.new, r.header, r.scene),
+    ),
+    "detections": Output(
+        "vision_msgs/Detection3DArray",
+        "The road users, with their nodes' ids",
+        lambda r: detections_message(r.new, r.header, r.scene),
+    ),
+    "obstacles": Output(
+        "sensor_msgs/PointCloud2", "What was seen to stand, for a costmap", lambda r: r.cloud_of(r.seen.obstacles)
+    ),
+    "free_ground": Output(
+        "sensor_msgs/PointCloud2", "What was seen to be free, for a costmap", lambda r: r.cloud_of(r.seen.free_ground)
+    ),
+    "points": Output(
+        "sensor_msgs/PointCloud2",
+        "`x`, `y`, `z`, `rgb` (the class's colour), and `label`, `instance` and `shape` as `UINT32`",
+        lambda r: points_message(r.new, r.header, r.scene.cloud),
+    ),
+    "meshes": Output(
         "traffic3d_ros/VehicleMeshes",
+        "The vehicles' surfaces, with `meshes` on",
         lambda r: None if r.seen.meshes is None else meshes_message(r.new, r.header, r.scene),
     ),
-    "markers": ("visualization_msgs/MarkerArray", lambda r: markers_message(r.new, r.header, r.scene)),
-    "labels": ("sensor_msgs/Image", lambda r: image_message(r.new, r.header, r.seen.labels)),
-    "camera_info": (
+    "markers": Output(
+        "visualization_msgs/MarkerArray", "The graph, for RViz", lambda r: markers_message(r.new, r.header, r.scene)
+    ),
+    "labels": Output(
+        "sensor_msgs/Image",
+        "`mono8` train ids in the input's pixels; 255 is unknown",
+        lambda r: image_message(r.new, r.header, r.seen.labels),
+    ),
+    "camera_info": Output(
         "sensor_msgs/CameraInfo",
+        "The camera of the labels and the depth",
         lambda r: info_message(r.new, r.header, r.seen.camera, r.camera_position),
     ),
-    "depth": ("sensor_msgs/Image", lambda r: image_message(r.new, r.header, r.seen.depth)),
-    "overlay": ("sensor_msgs/Image", lambda r: image_message(r.new, r.header, draw_overlay(r.rgb, r.seen))),
+    "depth": Output(
+        "sensor_msgs/Image",
+        "`32FC1` metres along z in the input's pixels. NaN is unknown, and +Inf is sky",
+        lambda r: image_message(r.new, r.header, r.seen.depth),
+    ),
+    "overlay": Output(
+        "sensor_msgs/Image",
+        "Labels and boxes over the image, halved until it is 1280 px wide or less",
+        lambda r: image_message(r.new, r.header, draw_overlay(r.rgb, r.seen)),
+    ),
 }
-"""Each topic's type and builder, in the order of publishing: what a planner waits for comes first.
-
-A builder gives None if there is no such output at these settings.
-"""
+"""In the order of publishing: what a planner waits for comes first."""
 
 
 class GroundFrame:

@@ -24,7 +24,7 @@ from traffic3d_core.training.wireframes.losses import WEIGHTS, loss_terms, targe
 from traffic3d_core.training.wireframes.recipe import WireframeRecipe
 from traffic3d_core.training.wireframes.scenes import Scenes
 from traffic3d_core.wireframes.encoding import Encoding, encoding
-from traffic3d_core.wireframes.slots import Slots, jittered, second_stage
+from traffic3d_core.wireframes.slots import Slots, cropped, jittered
 from traffic3d_core.wireframes.wireframe import Wireframe
 
 _CHECKPOINT_EVERY, _LOG_EVERY = 200, 20
@@ -101,9 +101,12 @@ class WireframeTrainer:
         whole = [encoding(cloud, sizes, rng) for cloud in clouds]
         starts = [scene.scattered(schedule.flow_times, sizes.slots, rng) for scene in whole]
         first, found = self._learn(0, whole, starts, truths, rng)
-        refining = [second_stage(cloud, slots, sizes, rng) for cloud, slots in zip(clouds, found, strict=True)]
-        starts = [jittered(slots, schedule.flow_times, rng) for _, slots in refining]
-        second, _ = self._learn(1, [scene for scene, _ in refining], starts, truths, rng)
+        crops = [cropped(cloud, slots) for cloud, slots in zip(clouds, found, strict=True)]
+        near = [encoding(crop, sizes, rng, edges) for crop, edges in crops]
+        starts = [
+            jittered(s.frame.inward(own.xyz), schedule.flow_times, rng) for s, own in zip(near, found, strict=True)
+        ]
+        second, _ = self._learn(1, near, starts, truths, rng)
 
         distributed.add_gradients(parameters := list(self.model.parameters()))
         if not nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():

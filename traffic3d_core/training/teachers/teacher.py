@@ -15,8 +15,8 @@ from torch.nn import functional as F
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import Frame, points_in_view
-from traffic3d_core.training.bonnets import paint_bonnet
-from traffic3d_core.training.label_sets import class_probabilities, set_cross_entropy
+from traffic3d_core.training.augmentation.bonnets import paint_bonnet
+from traffic3d_core.training.supervision.label_sets import class_probabilities, set_cross_entropy
 
 _PATCHES = 1150  # a picture is scaled to about this many
 _CELLS = 2  # output cells along a patch

@@ -6,10 +6,10 @@ from torch import Tensor
 
 from traffic3d_core.models.model import Model
 from traffic3d_core.models.vehicle_head import VehicleHead
-from traffic3d_core.training import losses
-from traffic3d_core.training.label_sets import class_probabilities, set_overlap_loss
 from traffic3d_core.training.recipe import Phase, Recipe, Weights
-from traffic3d_core.training.vehicle_losses import vehicle_losses
+from traffic3d_core.training.supervision import losses
+from traffic3d_core.training.supervision.label_sets import class_probabilities, set_overlap_loss
+from traffic3d_core.training.supervision.vehicle_losses import vehicle_losses
 
 Tensors = dict[str, Tensor]
 

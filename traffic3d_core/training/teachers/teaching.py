@@ -17,13 +17,13 @@ from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.files import write_whole
 from traffic3d_core.runtime.manifest import TEACHERS
-from traffic3d_core.training.cut_outs import as_arrays
+from traffic3d_core.training.augmentation.cut_outs import as_arrays
 from traffic3d_core.training.examples import cut_outs_file, headings_file, teacher_files
-from traffic3d_core.training.heading_teacher import HeadingTeacher
-from traffic3d_core.training.mask_teacher import MaskTeacher
 from traffic3d_core.training.mix import Mix
 from traffic3d_core.training.recipe import Teachers
-from traffic3d_core.training.teacher import BoxTeacher, DenseTeacher
+from traffic3d_core.training.teachers.heading_teacher import HeadingTeacher
+from traffic3d_core.training.teachers.mask_teacher import MaskTeacher
+from traffic3d_core.training.teachers.teacher import BoxTeacher, DenseTeacher
 
 
 def _keep(path: Path, write: Callable[..., None], *values: Any, **named: Any) -> None:

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from traffic3d_core.classes import UNLABELLED
 from traffic3d_core.runtime import layout
-from traffic3d_core.training.label_sets import set_cross_entropy
+from traffic3d_core.training.supervision.label_sets import set_cross_entropy
 
 _EDGE_WEIGHT = 2.0
 _MAX_BOUNDARY_WEIGHT = 20.0

@@ -20,8 +20,8 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import Annotations, Frame
 from traffic3d_core.stages.detection import decode_heading
-from traffic3d_core.training.object_targets import ray_headings
-from traffic3d_core.training.teacher import normalised_pixels
+from traffic3d_core.training.supervision.object_targets import ray_headings
+from traffic3d_core.training.teachers.teacher import normalised_pixels
 
 _PATCHES = 7  # along each side of a crop
 _MIN_HEIGHT_PX = 20

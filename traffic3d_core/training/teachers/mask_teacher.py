@@ -12,10 +12,10 @@ import torch
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry import boxes
-from traffic3d_core.training.cut_outs import PASTED, CutOut
+from traffic3d_core.training.augmentation.cut_outs import PASTED, CutOut
 from traffic3d_core.training.examples import Example
-from traffic3d_core.training.object_targets import ray_headings
-from traffic3d_core.training.teacher import normalised_pixels
+from traffic3d_core.training.supervision.object_targets import ray_headings
+from traffic3d_core.training.teachers.teacher import normalised_pixels
 
 _SIDE_PX, _TILES = 1024, 4  # a pass takes seconds, so each sees a mosaic of so many objects a side
 _TILE_PX = _SIDE_PX // _TILES

@@ -1,0 +1,1 @@
+"""What varies from one crop to the next."""

@@ -1,0 +1,1 @@
+"""What the heads should say, and the losses on it."""

@@ -1,0 +1,1 @@
+"""Large general models that label what the data sets leave out."""
