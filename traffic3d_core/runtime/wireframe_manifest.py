@@ -27,13 +27,13 @@ class WireframeArchitecture(Struct, frozen=True, forbid_unknown_fields=True):
     expansion: Count = 2
     """Of the feed-forward layers."""
     blocks: Count = 4
-    points: tuple[Annotated[int, Meta(ge=64)], Annotated[int, Meta(ge=64)]] = (256, 384)
+    points: tuple[Annotated[int, Meta(ge=64)], Annotated[int, Meta(ge=64)]] = (384, 576)
     """The budget of each stage."""
     tokens: Count = 96
     slots: Count = 64
     shared: bool = True
     """One network serves both stages."""
-    steps: Count = 4
+    steps: Count = 2
     """Euler steps in each stage."""
 
     def __post_init__(self) -> None:

@@ -13,8 +13,8 @@ from traffic3d_core.arrays import Array
 from traffic3d_core.wireframes.slots import Candidate
 from traffic3d_core.wireframes.wireframe import Wireframe, split_at_vertices
 
-_SAME_M = 0.6
-_VALID, _JOINED = 0.4, 0.4
+_SAME_M = 0.8
+_VALID, _JOINED = 0.25, 0.25
 _PASSED_M = 0.25
 
 

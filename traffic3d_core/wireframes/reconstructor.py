@@ -74,7 +74,7 @@ class Reconstructor:
                 found[side] = self._flow(1, scene, jittered(scene.frame.inward(first.xyz), len(first), rng))
         slots = Slots.join(found)
         agreed, agreement = consensus([slots.merged(sample) for sample in range(samples)])
-        if len((wireframe := decided(agreed)).edges) < 2:
+        if len((wireframe := decided(agreed)).edges) < 3:
             raise NoWireframe("the points show no roof edges that the samples agree on")
         if agreement < _LEAST_AGREEMENT:
             raise NoWireframe(f"the samples do not agree: they share {agreement:.0%}, and need {_LEAST_AGREEMENT:.0%}")

@@ -11,7 +11,7 @@ from traffic3d_core.arrays import Array, Table
 from traffic3d_core.wireframes.cloud import BuildingCloud
 from traffic3d_core.wireframes.encoding import hull_crop
 
-_MERGE_M = 0.55
+_MERGE_M = 0.4
 _WORTH_A_LOOK = 0.12
 _JITTER = 0.15  # in the network's units
 

@@ -35,6 +35,8 @@ class Schedule(Section, frozen=True):
     falling_share: Annotated[float, Meta(gt=0, le=1)] = 0.6
     flow_times: Count = 2
     """For each encoded scene."""
+    point_share: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    """Train on this share of the architecture's points, which is quicker."""
     compiled: bool = False
     """Through torch.compile, which needs a C++ compiler and takes minutes to start."""
     bf16: bool = False

@@ -95,6 +95,8 @@ class WireframeTrainer:
 
     def _step(self, step: int, optimisers: list[torch.optim.Optimizer]) -> dict[str, Tensor]:
         schedule, sizes = self.recipe.schedule, self.recipe.architecture
+        budgets = tuple(max(round(count * schedule.point_share), sizes.tokens) for count in sizes.points)
+        sizes = msgspec.structs.replace(sizes, points=budgets)
         rng = np.random.default_rng([self.recipe.seed, step, distributed.rank()])
         self.model.zero_grad()
         clouds, truths = zip(*(self.scenes.draw(rng) for _ in range(schedule.batch)), strict=True)
