@@ -42,9 +42,9 @@ def _cases(video: Path, calibration: Path) -> dict[str, Frames]:
         f"{width}×{height}": [(cv2.resize(rgb, (width, height)), camera.resized(width, height)) for rgb, camera in real]
         for width, height in ((320, 240), (1920, 1080), (3840, 2160))
     }
-    street, camera = make_street(5, length_m=400), Camera.from_fov(1920, 1080, 70)
+    street, camera = make_street(5, length_m=400), Camera.from_fov(1920, 1080, 90)
     cars = [thing for thing in street.things if thing.label == c.CAR]
-    places = [(x, y) for x in np.arange(14, 70, 5.6) for y in np.arange(-0.62 * x, 0.62 * x, 2.9)]
+    places = [(x, y) for x in np.arange(14, 70, 5.6) for y in np.arange(-0.95 * x, 0.95 * x, 2.9)]
     parked = [replace(cars[n % len(cars)], position=np.array([*at, 0]), yaw=0) for n, at in enumerate(places)]
     for name, things, mounting in (("empty road", [], (1.6, 0)), ("car park", parked, (9, 0.2))):
         shot = render(

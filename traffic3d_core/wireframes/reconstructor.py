@@ -22,7 +22,7 @@ from traffic3d_core.wireframes.wireframe import Wireframe
 
 _MOST_POINTS, _MOST_SAMPLES = 50_000, 64
 _NARROWEST_M, _WIDEST_M = 1.5, 150.0
-_LEAST_AGREEMENT = 0.4
+_LEAST_AGREEMENT = 0.55
 
 
 class NoWireframe(Traffic3DError):
