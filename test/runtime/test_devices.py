@@ -87,12 +87,13 @@ def test_a_gpu_that_fails_or_disagrees_is_passed_over_with_the_reason(monkeypatc
         Pipeline(PipelineConfig(device="cuda"))
 
 
-def test_the_export_is_standard_float_onnx_of_the_same_network(tmp_path, shot, camera, refusal):
+@pytest.mark.parametrize(("point", "size"), [("fast", "--size 640 288"), ("balanced", ""), ("accurate", "")])
+def test_the_export_is_standard_float_onnx_of_the_same_network(tmp_path, shot, camera, refusal, point, size):
     onnx = pytest.importorskip("onnx")
-    main(["export", "--out", str(tmp_path), "--operating-point", "fast", "--size", "640", "288"])
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["fast.onnx", "fast_vehicles.onnx", "graph.onnx"]
+    main(["export", "--out", str(tmp_path), "--operating-point", point, *size.split()])
+    assert {path.name for path in tmp_path.iterdir()} == {f"{point}.onnx", f"{point}_vehicles.onnx", "graph.onnx"}
     assert {node.domain for path in tmp_path.iterdir() for node in onnx.load(path).graph.node} == {""}
-    network, config = OnnxNetwork(tmp_path / "fast.onnx", 0), PipelineConfig("fast", device="cpu", meshes=True)
+    network, config = OnnxNetwork(tmp_path / f"{point}.onnx", 0), PipelineConfig(point, device="cpu", meshes=True)
     exported = replace(onnx_networks(SHIPPED_MODEL, 0), image=lambda _: network, takes="channels")
     in_torch = torch_network.torch_networks(load_model(SHIPPED_MODEL), "cpu")
     ours, theirs = (Pipeline(config, networks)(shot.rgb, camera) for networks in (exported, in_torch))

@@ -91,4 +91,6 @@ class BagToBag:
                     if unplaced
                     else ""
                 )
-                return outcome(job, frames, causes, bag.damage, relative or images.no_odometry * self.tracking)
+                return outcome(
+                    job, frames, causes, bag.damage, (relative or images.no_odometry) if self.tracking else ""
+                )

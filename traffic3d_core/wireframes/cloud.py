@@ -51,14 +51,20 @@ class BuildingCloud(Table):
     def tiers(self) -> Array:
         """Each point's, the most wanted first. Of the unlabelled, those with nothing above them may be roof."""
         tier = _TIER_OF_PART[self.parts[:, 0]]
-        columns = np.floor((self.xyz[:, :2] - self.xyz[:1, :2] + OFF_GRID_M) / _COLUMN_M).astype(np.int64)
-        _, column = np.unique((columns[:, 0] << 32) + columns[:, 1], return_inverse=True)
+        _, column = grid_cells(self.xyz - self.xyz[:1], _COLUMN_M)
         np.maximum.at(top := np.full(len(self), -np.inf), column, self.xyz[:, 2])
         on_top = (self.parts[:, 0] == Part.UNLABELLED) & (self.xyz[:, 2] > top[column] - _TOP_M)
         tier[on_top | (self.parts[:, 0] == Part.ROOF)] = TOP_POINTS
         tier[self.thing > Thing.BUILDING] = CLUTTER
         tier[self.origin == Origin.CAMERA] = CAMERAS
         return tier
+
+
+def grid_cells(xyz: Array, side_m: float = 1.0) -> tuple[Array, Array]:
+    """Seen from above: the cells that have points, as C×2, and each point's."""
+    cells = np.floor((xyz[:, :2] + OFF_GRID_M) / side_m).astype(np.int64)
+    _, first, cell_of = np.unique((cells[:, 0] << 32) + cells[:, 1], return_index=True, return_inverse=True)
+    return cells[first], cell_of
 
 
 def by_priority(tier: Array, origin: Array, rng: np.random.Generator) -> Array:

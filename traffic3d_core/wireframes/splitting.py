@@ -11,7 +11,7 @@ from scipy.spatial import ConvexHull, KDTree
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.roof_classes import Origin, Part, Thing
-from traffic3d_core.wireframes.cloud import FEWEST_POINTS, OFF_GRID_M, BuildingCloud
+from traffic3d_core.wireframes.cloud import FEWEST_POINTS, OFF_GRID_M, BuildingCloud, grid_cells
 
 # Everything here is on a grid of 1 m cells.
 _HOUSE_M = 40.0
@@ -30,7 +30,7 @@ def split_into_buildings(cloud: BuildingCloud, longest_m: float = np.inf) -> lis
         return [cloud]
     start = points.xyz[0]
     points, eyes = points[~_is_ground(points.xyz - start)], (cameras.xyz - start)[:, :2]
-    cells, cell_of = _cells(points.xyz - start)
+    cells, cell_of = grid_cells(points.xyz - start)
     counts = np.bincount(cell_of, (points.thing <= Thing.BUILDING) & (points.parts[:, 0] != Part.OTHER))
     # Walls pile points into few cells, so the typical cell is taken from among the emptier ones.
     solid = np.flatnonzero(counts >= max(1, 0.3 * np.percentile(counts[cell_of], 25)))
@@ -59,13 +59,6 @@ def split_into_buildings(cloud: BuildingCloud, longest_m: float = np.inf) -> lis
         BuildingCloud.join([points[rows], cameras[np.hypot(*(eyes - cells[group[0]]).T) < _CAMERA_M]])
         for group, rows in zip(groups, _rows_by(owner[cell_of]), strict=False)
     ]
-
-
-def _cells(xyz: Array) -> tuple[Array, Array]:
-    """The cells that have points, as C×2, and each point's."""
-    cells = np.floor(xyz[:, :2] + OFF_GRID_M).astype(np.int64)
-    _, first, cell_of = np.unique((cells[:, 0] << 32) + cells[:, 1], return_index=True, return_inverse=True)
-    return cells[first], cell_of
 
 
 def _rows_by(group: Array) -> list[Array]:
@@ -114,7 +107,7 @@ def _is_ground(xyz: Array) -> Array:
     """Ground is a smooth surface that runs around most of the cloud, and from which something large stands up.
     A scan of a roof alone has none.
     """
-    cells, cell_of = _cells(xyz)
+    cells, cell_of = grid_cells(xyz)
     counts = np.bincount(cell_of)
     height = xyz[np.lexsort((xyz[:, 2], cell_of))[np.cumsum(counts) - 1 - counts // 2], 2]
     pairs = KDTree(cells).query_pairs(1.5, output_type="ndarray")

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from traffic3d_core.datasets.cityjson import read_roofs
 from traffic3d_core.errors import Traffic3DError
@@ -57,7 +58,7 @@ class Scenes:
 
 
 def _turn(angle: float) -> np.ndarray:
-    return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    return Rotation.from_rotvec([0, 0, angle]).as_matrix()[:2, :2]
 
 
 def _plan(roof: Roof, rng: np.random.Generator) -> np.ndarray:
