@@ -24,7 +24,7 @@ from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.evaluation.objects import GROUPS, Matching
 from traffic3d_core.geometry import boxes
 from traffic3d_core.io.messages.transforms import matrix
-from traffic3d_core.stages.sight import Sight
+from traffic3d_core.perception.observation import Sight
 
 _PARKED_MPS = 0.5
 

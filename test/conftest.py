@@ -10,10 +10,10 @@ from traffic3d_core import classes as c
 from traffic3d_core.cli.main import main
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.io.images import encode_image
-from traffic3d_core.runtime import layout
+from traffic3d_core.models import layout
+from traffic3d_core.perception.maps import Maps
 from traffic3d_core.simulation.render import render
 from traffic3d_core.simulation.street import make_street
-from traffic3d_core.stages.segment import Maps
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,8 @@ import tyro
 import yaml
 
 from traffic3d_core.cli.main import main
-from traffic3d_core.simulation.capture import Conditions, capture
-from traffic3d_core.simulation.roofs import random_roof
+from traffic3d_core.wireframes.simulation.capture import Conditions, capture
+from traffic3d_core.wireframes.simulation.roofs import random_roof
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -14,7 +14,7 @@ from traffic3d_core import Camera, Pipeline, PipelineConfig, Traffic3DError
 from traffic3d_core import classes as c
 from traffic3d_core.evaluation.objects import GROUPS, Matching, near_misses
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.runtime.manifest import SHIPPED_MODEL
+from traffic3d_core.inference.manifest import SHIPPED_MODEL
 from traffic3d_core.simulation.render import render
 
 CAMERAS = {

@@ -52,7 +52,8 @@ _CLASSES = (
 NAMES = tuple(c.name for c in _CLASSES)
 ROAD, SIDEWALK, BUILDING, WALL, FENCE, POLE, LIGHT, SIGN, VEGETATION, TERRAIN, SKY = range(11)
 PERSON, RIDER, CAR, TRUCK, BUS, TRAIN, MOTORCYCLE, BICYCLE = range(11, 19)
-BONNET = 19  # our own vehicle: the network's one extra class, which users see as UNLABELLED
+BONNET = 19  # our own vehicle, which users see as UNLABELLED
+OBSTACLE = 20  # a thing of no known class that stands on the ground
 UNLABELLED = 255
 
 SHAPES = np.array([c.shape for c in _CLASSES], np.uint8)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.runtime.architecture import OperatingPoint
-from traffic3d_core.runtime.manifest import SHIPPED_MODEL
+from traffic3d_core.inference.manifest import SHIPPED_MODEL
+from traffic3d_core.models.architecture import OperatingPoint
 
 
 def setting(default: Any, description: str, limits: tuple[float, float] | None = None) -> Any:

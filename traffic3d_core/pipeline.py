@@ -12,26 +12,26 @@ import numpy as np
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.config import PipelineConfig
-from traffic3d_core.devices import choose_networks
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.view import View
-from traffic3d_core.runtime.governor import Governor
-from traffic3d_core.runtime.layout import FEATURE_COLUMNS
-from traffic3d_core.runtime.networks import Networks
+from traffic3d_core.inference.devices import choose_networks
+from traffic3d_core.inference.governor import Governor
+from traffic3d_core.inference.networks import Networks
+from traffic3d_core.models.layout import FEATURE_COLUMNS
+from traffic3d_core.outputs.cloud import paper_cloud, sample_cloud
+from traffic3d_core.outputs.dense import SourcePictures
+from traffic3d_core.outputs.relations import paper_relations, relate
+from traffic3d_core.paper.primitives import paper_depth, paper_primitives
+from traffic3d_core.perception.depth_order import push_back
+from traffic3d_core.perception.graph import Graph, metric_graph, paper_graph
+from traffic3d_core.perception.maps import Maps, is_blank_thumbnail
+from traffic3d_core.perception.meshes import vehicle_meshes
+from traffic3d_core.perception.observation import RoadUsers, Sight
+from traffic3d_core.perception.preprocess import network_inputs
+from traffic3d_core.perception.primitives import add_static_scene, draft_objects
+from traffic3d_core.perception.refine import refine
 from traffic3d_core.scene import Cloud, Primitives, Scene, node_ids
-from traffic3d_core.stages.cloud import paper_cloud, sample_cloud
-from traffic3d_core.stages.dense import SourcePictures
-from traffic3d_core.stages.depth_order import push_back
-from traffic3d_core.stages.graph import Graph, metric_graph, paper_graph
-from traffic3d_core.stages.input import network_inputs
-from traffic3d_core.stages.meshes import vehicle_meshes
-from traffic3d_core.stages.paper_primitives import paper_depth, paper_primitives
-from traffic3d_core.stages.primitives import add_static_scene, draft_objects
-from traffic3d_core.stages.refine import refine
-from traffic3d_core.stages.relations import paper_relations, relate
-from traffic3d_core.stages.segment import Maps, is_blank_thumbnail
-from traffic3d_core.stages.sight import RoadUsers, Sight
 
 _view = lru_cache(maxsize=12)(View)
 FIXED_SETTINGS = ("model", "device", "threads")

@@ -12,8 +12,8 @@ from traffic3d_core.evaluation import objects, statistics
 from traffic3d_core.evaluation.clouds import cloud_distances
 from traffic3d_core.evaluation.pixels import CITYSCAPES, SCHEMES, class_ious, relative_depth_errors
 from traffic3d_core.geometry.ground import Ground
+from traffic3d_core.outputs.relations import relate
 from traffic3d_core.scene import Primitives
-from traffic3d_core.stages.relations import relate
 
 LEVEL = Ground.from_mounting(0)
 

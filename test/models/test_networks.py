@@ -5,12 +5,12 @@ pytest.importorskip("torch")
 
 import torch
 
+from traffic3d_core.inference.manifest import SHIPPED_MODEL
+from traffic3d_core.inference.torch_model import Model, load_model
+from traffic3d_core.models.architecture import Architecture
 from traffic3d_core.models.bifpn import BiFPNBlock
 from traffic3d_core.models.edge_sage import EdgeAwareSAGEConv
 from traffic3d_core.models.image_network import UpToExit
-from traffic3d_core.models.model import Model, load_model
-from traffic3d_core.runtime.architecture import Architecture
-from traffic3d_core.runtime.manifest import SHIPPED_MODEL
 
 
 def count(module):

@@ -6,11 +6,11 @@ pytest.importorskip("torch")
 
 import torch
 
+from traffic3d_core.models import layout
+from traffic3d_core.models.architecture import Architecture, Exit
 from traffic3d_core.models.image_network import ImageNetwork, UpToExit
 from traffic3d_core.models.keypoint_heads import CoordinateHead, HeatmapHead
 from traffic3d_core.models.shape_attention import ShapeAttention
-from traffic3d_core.runtime import layout
-from traffic3d_core.runtime.architecture import Architecture, Exit
 from traffic3d_core.training.supervision.vehicle_losses import rotation_loss, space_loss, translation_loss
 
 

@@ -21,9 +21,9 @@ from traffic3d_core import Pipeline, PipelineConfig, Traffic3DError
 from traffic3d_core import classes as c
 from traffic3d_core.cli.main import main
 from traffic3d_core.datasets.frame import Annotations, Frame
-from traffic3d_core.models.model import load_model
-from traffic3d_core.runtime import layout
-from traffic3d_core.runtime.manifest import SHIPPED_MODEL, read_manifest
+from traffic3d_core.inference.manifest import SHIPPED_MODEL, read_manifest
+from traffic3d_core.inference.torch_model import load_model
+from traffic3d_core.models import layout
 from traffic3d_core.training import mix, trainer
 from traffic3d_core.training.augmentation.cut_outs import Canvas, CutOut, CutOuts, as_arrays
 from traffic3d_core.training.crops import make_crop

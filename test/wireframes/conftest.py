@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from traffic3d_core.simulation.capture import Conditions, capture
 from traffic3d_core.wireframes import Reconstructor
 from traffic3d_core.wireframes.roof import Face, merged_roof
+from traffic3d_core.wireframes.simulation.capture import Conditions, capture
 
 
 @pytest.fixture(scope="session")

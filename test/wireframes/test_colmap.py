@@ -8,11 +8,11 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from traffic3d_core.cli.main import main
-from traffic3d_core.evaluation.hss import score
-from traffic3d_core.io.surveys.segmentations import GESTALT_COLOURS
-from traffic3d_core.roof_classes import Part
-from traffic3d_core.simulation.relief import Relief
 from traffic3d_core.wireframes import BuildingCloud, Wireframe
+from traffic3d_core.wireframes.evaluation.hss import score
+from traffic3d_core.wireframes.roof_classes import Part
+from traffic3d_core.wireframes.simulation.relief import Relief
+from traffic3d_core.wireframes.surveys.segmentations import GESTALT_COLOURS
 
 pytest.importorskip("pycolmap")
 WIDTH, HEIGHT, FOCAL = 320, 240, 330

@@ -8,12 +8,12 @@ import pytest
 from plyfile import PlyData, PlyElement
 
 from traffic3d_core.cli.main import main
-from traffic3d_core.evaluation.hss import score
-from traffic3d_core.io.surveys.clouds import read_cloud
-from traffic3d_core.io.surveys.drives import read_drive
-from traffic3d_core.io.surveys.survey import SurveyOptions
-from traffic3d_core.roof_classes import Part
 from traffic3d_core.wireframes import Wireframe
+from traffic3d_core.wireframes.evaluation.hss import score
+from traffic3d_core.wireframes.roof_classes import Part
+from traffic3d_core.wireframes.surveys.clouds import read_cloud
+from traffic3d_core.wireframes.surveys.drives import read_drive
+from traffic3d_core.wireframes.surveys.survey import SurveyOptions
 
 UTM = np.array([658_123.0, 6_589_321.0, 30.0])
 

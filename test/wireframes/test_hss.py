@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from traffic3d_core.evaluation.hss import score
 from traffic3d_core.wireframes import Wireframe
+from traffic3d_core.wireframes.evaluation.hss import score
 
 
 def line(y, x=0.0):

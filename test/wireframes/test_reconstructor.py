@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from traffic3d_core.evaluation.hss import score
-from traffic3d_core.evaluation.roofs import box_with_ridge, captured, scored_roofs
 from traffic3d_core.wireframes import BuildingCloud, NoWireframe, Reconstructor, WireframeConfig
 from traffic3d_core.wireframes.encoding import hull_crop
 from traffic3d_core.wireframes.ensemble import consensus, decided
+from traffic3d_core.wireframes.evaluation.hss import score
+from traffic3d_core.wireframes.evaluation.roofs import box_with_ridge, captured, scored_roofs
 from traffic3d_core.wireframes.slots import Candidate, Slots
 from traffic3d_core.wireframes.splitting import split_into_buildings
 

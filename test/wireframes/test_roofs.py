@@ -5,13 +5,13 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from traffic3d_core import Traffic3DError
-from traffic3d_core.datasets.cityjson import read_roofs
-from traffic3d_core.roof_classes import Origin, Part, Thing
-from traffic3d_core.simulation.capture import Conditions, capture
-from traffic3d_core.simulation.relief import Relief
-from traffic3d_core.simulation.roofs import random_roof
+from traffic3d_core.wireframes.cityjson import read_roofs
 from traffic3d_core.wireframes.cloud import CLUTTER, CORNER_POINTS, by_priority
 from traffic3d_core.wireframes.roof import Face, merged_roof
+from traffic3d_core.wireframes.roof_classes import Origin, Part, Thing
+from traffic3d_core.wireframes.simulation.capture import Conditions, capture
+from traffic3d_core.wireframes.simulation.relief import Relief
+from traffic3d_core.wireframes.simulation.roofs import random_roof
 
 
 def flat(x0, y0, x1, y1, z):

@@ -12,16 +12,16 @@ from rich.progress import Progress
 
 from traffic3d_core import Traffic3DError
 from traffic3d_core.cli.main import main
-from traffic3d_core.evaluation.hss import score
-from traffic3d_core.models.wireframes.model import WireframeModel, load_wireframe_model
-from traffic3d_core.runtime.networks import OnnxNetwork
-from traffic3d_core.runtime.wireframe_manifest import SHIPPED_WIREFRAME_MODEL, read_wireframe_manifest
+from traffic3d_core.inference.networks import OnnxNetwork
 from traffic3d_core.training.recipe import read_as
-from traffic3d_core.training.wireframes import trainer
-from traffic3d_core.training.wireframes.losses import matched
-from traffic3d_core.training.wireframes.recipe import RoofSource, Schedule, WireframeRecipe
 from traffic3d_core.wireframes import BuildingCloud, Reconstructor, WireframeConfig
 from traffic3d_core.wireframes.encoding import encoding
+from traffic3d_core.wireframes.evaluation.hss import score
+from traffic3d_core.wireframes.manifest import SHIPPED_WIREFRAME_MODEL, read_wireframe_manifest
+from traffic3d_core.wireframes.models.model import WireframeModel, load_wireframe_model
+from traffic3d_core.wireframes.training import trainer
+from traffic3d_core.wireframes.training.losses import matched
+from traffic3d_core.wireframes.training.recipe import RoofSource, Schedule, WireframeRecipe
 
 CONFIG, CPU = Path(__file__).parents[2] / "config", torch.device("cpu")
 SOURCES = [RoofSource("procedural", "ours", roofs=9)]

@@ -21,10 +21,10 @@ from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.evaluation.accuracy import frame_parts, with_camera
 from traffic3d_core.evaluation.pixels import CITYSCAPES, SCHEMES, LabelScheme
 from traffic3d_core.evaluation.statistics import values
-from traffic3d_core.models.model import Model, load_model
+from traffic3d_core.inference.networks import Networks, onnx_networks
+from traffic3d_core.inference.torch_model import Model, load_model
+from traffic3d_core.inference.torch_network import torch_networks
 from traffic3d_core.pipeline import Pipeline
-from traffic3d_core.runtime.networks import Networks, onnx_networks
-from traffic3d_core.runtime.torch_network import torch_networks
 from traffic3d_core.scene import Scene
 from traffic3d_core.simulation.frames import simulated_frames
 from traffic3d_core.training.mix import Mix

@@ -16,14 +16,14 @@ from traffic3d_core.ablation.runs import Bench, Figures
 from traffic3d_core.config import PipelineConfig
 from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.evaluation.accuracy import with_camera
+from traffic3d_core.inference.torch_network import TorchNetwork
+from traffic3d_core.models.architecture import Architecture
+from traffic3d_core.outputs.cloud import paper_cloud
+from traffic3d_core.perception.graph import metric_graph
+from traffic3d_core.perception.observation import RoadUsers, Sight
+from traffic3d_core.perception.refine import refine
 from traffic3d_core.pipeline import Pipeline
-from traffic3d_core.runtime.architecture import Architecture
-from traffic3d_core.runtime.torch_network import TorchNetwork
 from traffic3d_core.scene import Scene
-from traffic3d_core.stages.cloud import paper_cloud
-from traffic3d_core.stages.graph import metric_graph
-from traffic3d_core.stages.refine import refine
-from traffic3d_core.stages.sight import RoadUsers, Sight
 from traffic3d_core.training.recipe import Phase
 
 Study = Literal["labels", "graph", "points", "keypoints"]

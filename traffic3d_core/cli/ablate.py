@@ -12,8 +12,8 @@ from traffic3d_core.cli.console import console, needs_extra, progress_bars
 from traffic3d_core.cli.train import Device, torch_device
 from traffic3d_core.datasets import Layout
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.inference.manifest import SHIPPED_MODEL, WEIGHTS, read_manifest
 from traffic3d_core.memory import keep_freed_memory
-from traffic3d_core.runtime.manifest import SHIPPED_MODEL, WEIGHTS, read_manifest
 
 
 def ablate(

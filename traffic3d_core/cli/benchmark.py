@@ -20,11 +20,11 @@ from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.evaluation.speed import TimedPipeline, time_in_turns
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
+from traffic3d_core.inference.manifest import read_manifest
+from traffic3d_core.inference.networks import OnnxNetwork, default_threads, onnx_networks
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.inputs import find_files, read_frames
 from traffic3d_core.pipeline import Pipeline
-from traffic3d_core.runtime.manifest import read_manifest
-from traffic3d_core.runtime.networks import OnnxNetwork, default_threads, onnx_networks
 
 _MAX_FRAMES = 50
 _UNET, _PAIR = "the paper's UNet alone", "SegFormer-B0 + Depth Anything V2-S"
@@ -63,8 +63,8 @@ def _peers(threads: int, frame: tuple[Array, Camera]) -> dict[str, Callable[[], 
 
 def _in_float32(settings: PipelineConfig) -> Pipeline:
     """`balanced` in the peers' precision."""
+    from traffic3d_core.inference.torch_model import load_model
     from traffic3d_core.models.export import export_image_network
-    from traffic3d_core.models.model import load_model
 
     proto = export_image_network(load_model(settings.model_folder).image, "balanced")
     network = OnnxNetwork(proto.SerializeToString(), settings.threads or default_threads())

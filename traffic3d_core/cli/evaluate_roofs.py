@@ -11,12 +11,12 @@ from rich.table import Table
 
 from traffic3d_core.cli.console import console, progress_bars
 from traffic3d_core.cli.settings import Flat
-from traffic3d_core.datasets.cityjson import read_roofs
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.evaluation.roofs import RoofScorer, captured, scored_roofs
 from traffic3d_core.evaluation.statistics import figures
 from traffic3d_core.io.files import check_replaceable, write_whole
 from traffic3d_core.wireframes import Reconstructor, WireframeConfig
+from traffic3d_core.wireframes.cityjson import read_roofs
+from traffic3d_core.wireframes.evaluation.roofs import RoofScorer, captured, scored_roofs
 
 _MARK = "Traffic3D roof scores under simulated capture"
 

@@ -10,9 +10,9 @@ import tyro
 from traffic3d_core.cli.console import console, needs_extra
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.view import STRIDE
+from traffic3d_core.inference.manifest import MANIFEST, SHIPPED_MODEL
 from traffic3d_core.io.files import write_whole
-from traffic3d_core.runtime.architecture import OperatingPoint
-from traffic3d_core.runtime.manifest import MANIFEST, SHIPPED_MODEL
+from traffic3d_core.models.architecture import OperatingPoint
 
 
 def export(
@@ -39,8 +39,8 @@ def export(
     if not overwrite and (found := next(filter(Path.exists, paths), None)):
         raise Traffic3DError(f"{found} exists: pass --overwrite, or choose another --out")
     with needs_extra("gpu"):
+        from traffic3d_core.inference.torch_model import load_model
         from traffic3d_core.models.export import export_graph_network, export_image_network, export_vehicle_head
-        from traffic3d_core.models.model import load_model
 
     networks = load_model(model or SHIPPED_MODEL)
     if operating_point not in (points := networks.architecture.points):

@@ -24,8 +24,8 @@ from traffic3d_core.offline.bag_to_bag import BagToBag
 from traffic3d_core.offline.fleet import Cluster
 from traffic3d_core.offline.overlap import in_lanes, pipeline_for_lanes
 from traffic3d_core.offline.results import make_jobs
-from traffic3d_core.stages.sight import Sight
-from traffic3d_core.tracking.tracker import Tracker
+from traffic3d_core.perception.observation import Sight
+from traffic3d_core.temporal.tracker import Tracker
 
 
 def run(

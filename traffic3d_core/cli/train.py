@@ -11,11 +11,11 @@ import tyro
 
 from traffic3d_core.cli.console import console, needs_extra, progress_bars
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.inference.manifest import SHIPPED_MODEL
 from traffic3d_core.io.bags.reader import is_bag
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.inputs import is_media
 from traffic3d_core.memory import keep_freed_memory
-from traffic3d_core.runtime.manifest import SHIPPED_MODEL
 
 if TYPE_CHECKING:
     import torch
@@ -67,8 +67,8 @@ def train(
         from traffic3d_core.training.adapting import adapting_recipe
         from traffic3d_core.training.recipe import is_for_wireframes, read_as, read_recipe
         from traffic3d_core.training.trainer import Trainer
-        from traffic3d_core.training.wireframes.recipe import WireframeRecipe
-        from traffic3d_core.training.wireframes.trainer import WireframeTrainer
+        from traffic3d_core.wireframes.training.recipe import WireframeRecipe
+        from traffic3d_core.wireframes.training.trainer import WireframeTrainer
 
     camera = CameraOptions(calib, fov, rectified, image_topic=image_topic, camera_info_topic=camera_info_topic)
     if recipe.is_dir() or is_bag(recipe) or is_media(recipe):

@@ -12,14 +12,14 @@ import tyro
 from traffic3d_core.cli.console import console, errors, needs_extra
 from traffic3d_core.cli.settings import Flat
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.inference.networks import default_threads
 from traffic3d_core.io.messages.odometry import MountPose
-from traffic3d_core.io.surveys.inputs import find_inputs, readers
-from traffic3d_core.io.surveys.outputs import Building, write_buildings
-from traffic3d_core.io.surveys.survey import Survey, SurveyOptions
 from traffic3d_core.offline.overlap import in_lanes
-from traffic3d_core.runtime.networks import default_threads
 from traffic3d_core.wireframes import BuildingCloud, NoWireframe, Reconstructor, WireframeConfig
 from traffic3d_core.wireframes.splitting import split_into_buildings
+from traffic3d_core.wireframes.surveys.inputs import find_inputs, readers
+from traffic3d_core.wireframes.surveys.outputs import Building, write_buildings
+from traffic3d_core.wireframes.surveys.survey import Survey, SurveyOptions
 
 
 def wireframe(

@@ -17,7 +17,7 @@ from traffic3d_core.io.bags.reader import Bag, is_bag
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.inputs import FileFrame, find_files, read_frames
 from traffic3d_core.io.messages.camera import CameraFrame
-from traffic3d_core.stages.segment import is_blank
+from traffic3d_core.perception.maps import is_blank
 
 _FOCAL_PX = 760  # a little more than any exit's
 

@@ -16,7 +16,7 @@ from traffic3d_core.config import PipelineConfig
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.evaluation.accuracy import Scores
 from traffic3d_core.evaluation.statistics import Figure, confusion_of, figures
-from traffic3d_core.runtime.manifest import WEIGHTS
+from traffic3d_core.inference.manifest import WEIGHTS
 
 _STATISTICS_OF_BATCH_NORM = ("running_mean", "running_var", "num_batches_tracked")
 

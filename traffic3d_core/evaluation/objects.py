@@ -13,8 +13,8 @@ from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.ground import Ground
+from traffic3d_core.outputs.relations import relate
 from traffic3d_core.scene import RELATIONS, Primitives, Relations
-from traffic3d_core.stages.relations import relate
 
 _ELLIPSE_90 = 4.605  # the chi-squared distribution's, in two dimensions
 _MAX_TRUNCATION, _MAX_OCCLUSION, _MIN_IOU = 0.3, 1, 0.5

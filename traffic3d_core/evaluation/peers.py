@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from traffic3d_core.arrays import Array
 from traffic3d_core.classes import NAMES
 from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.inference.networks import OnnxNetwork
+from traffic3d_core.models.architecture import Architecture
 from traffic3d_core.models.export import export_image_network, exported
 from traffic3d_core.models.image_network import ImageNetwork
-from traffic3d_core.runtime.architecture import Architecture
-from traffic3d_core.runtime.networks import OnnxNetwork
 
 _SIZE = (832, 256)
 _DEPTH_SIZE = (826, 252)  # in patches of 14

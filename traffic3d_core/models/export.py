@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from traffic3d_core.classes import CAR
 from traffic3d_core.geometry.view import STRIDE
+from traffic3d_core.models import layout
 from traffic3d_core.models.graph_network import GraphNetwork
 from traffic3d_core.models.image_network import ImageNetwork, UpToExit
-from traffic3d_core.runtime import layout
 
 
 def export_image_network(network: ImageNetwork, point: str, size: tuple[int, int] | None = None) -> onnx.ModelProto:

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch_geometric.nn import GATv2Conv
 
 from traffic3d_core.classes import NAMES
+from traffic3d_core.models import layout
+from traffic3d_core.models.architecture import Architecture, GraphKind
 from traffic3d_core.models.edge_sage import EdgeAwareSAGEConv
-from traffic3d_core.runtime import layout
-from traffic3d_core.runtime.architecture import Architecture, GraphKind
 
 _CLASS_DIM, _HIDDEN, _OUTPUTS = 16, 128, layout.FEATURE_COLUMNS
 
@@ -82,7 +82,7 @@ def _mlp(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class GraphNetwork(nn.Module):
-    """Each node's `features` and, beyond the paper, its `corrections`, whose columns are in runtime/layout.py."""
+    """Each node's `features` and, beyond the paper, its `corrections`, whose columns are in models/layout.py."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from traffic3d_core.models import layout
+from traffic3d_core.models.architecture import Architecture
 from traffic3d_core.models.layers import conv
 from traffic3d_core.models.multitask import MultiTaskNetwork
 from traffic3d_core.models.unet import UNet
-from traffic3d_core.runtime import layout
-from traffic3d_core.runtime.architecture import Architecture
 
 _EDGE_GAIN = 1.0
 

@@ -1,4 +1,4 @@
-"""Stage 1 in torch, for a GPU. The CPU's, which this must match, is in geometry/view.py and stages/input.py."""
+"""Preprocessing in torch, for a GPU. It must match the CPU's, in geometry/view.py and perception/preprocess.py."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from traffic3d_core.geometry.view import View
-from traffic3d_core.runtime.architecture import EdgeMethod
-from traffic3d_core.runtime.layout import CANNY_SHARPNESS, CANNY_WEIGHTS
+from traffic3d_core.models.architecture import EdgeMethod
+from traffic3d_core.models.layout import CANNY_SHARPNESS, CANNY_WEIGHTS
 
 
 def halved(image: Tensor) -> Tensor:

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from traffic3d_core.classes import BONNET
+from traffic3d_core.models import layout
+from traffic3d_core.models.architecture import Architecture
 from traffic3d_core.models.bifpn import BiFPNBlock
 from traffic3d_core.models.layers import conv, separable
-from traffic3d_core.runtime import layout
-from traffic3d_core.runtime.architecture import Architecture
 
 
 def _encoder(name: str, pretrained: bool) -> Any:

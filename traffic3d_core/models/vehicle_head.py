@@ -8,11 +8,11 @@ from torch.nn import functional as F
 from torchvision.ops import roi_align
 
 from traffic3d_core import classes as c
+from traffic3d_core.models import layout
+from traffic3d_core.models.architecture import Exit
 from traffic3d_core.models.keypoint_heads import REGION_CELLS, CoordinateHead, HeatmapHead
 from traffic3d_core.models.layers import conv
 from traffic3d_core.models.shape_attention import ShapeAttention
-from traffic3d_core.runtime import layout
-from traffic3d_core.runtime.architecture import Exit
 from traffic3d_core.vehicles.keypoints import COUNT
 
 _MARGIN = 0.1  # of the box's side, all round: a keypoint on the outline must not fall off a tight box

@@ -18,8 +18,8 @@ from traffic3d_core.io.messages.outputs import OUTPUTS, VIEW_FRAME, GroundFrame,
 from traffic3d_core.io.messages.transforms import header_message, stamp_ns
 from traffic3d_core.offline.overlap import in_lanes, pipeline_for_lanes
 from traffic3d_core.offline.results import Job, Outcome, outcome
-from traffic3d_core.stages.sight import Sight
-from traffic3d_core.tracking.tracker import Tracker
+from traffic3d_core.perception.observation import Sight
+from traffic3d_core.temporal.tracker import Tracker
 
 
 @dataclass(frozen=True)

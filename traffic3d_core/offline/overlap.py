@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from traffic3d_core.config import PipelineConfig
+from traffic3d_core.inference.networks import default_threads
 from traffic3d_core.pipeline import Pipeline
-from traffic3d_core.runtime.networks import default_threads
 
 T = TypeVar("T")
 R = TypeVar("R")

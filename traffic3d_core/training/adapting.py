@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.inference.manifest import TEACHERS, read_manifest
 from traffic3d_core.io.calibration_files import CameraOptions
-from traffic3d_core.runtime.manifest import TEACHERS, read_manifest
 from traffic3d_core.training.recipe import Phase, Phases, Recipe, Recording, Source, Teachers, Weights
 
 

@@ -11,8 +11,8 @@ from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
-from traffic3d_core.runtime import layout
-from traffic3d_core.stages.input import calibrated_rows, five_channels
+from traffic3d_core.models import layout
+from traffic3d_core.perception.preprocess import calibrated_rows, five_channels
 from traffic3d_core.training.augmentation.bonnets import paint_bonnet
 from traffic3d_core.training.augmentation.cut_outs import Canvas, CutOuts
 from traffic3d_core.training.augmentation.weather import weathered

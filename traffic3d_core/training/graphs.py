@@ -13,10 +13,10 @@ from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.models.graph_network import GraphNetwork
 from traffic3d_core.models.image_network import ImageNetwork
-from traffic3d_core.stages.graph import Graph, metric_graph, paper_graph
-from traffic3d_core.stages.paper_primitives import paper_primitives
-from traffic3d_core.stages.primitives import add_static_scene, draft_objects
-from traffic3d_core.stages.segment import Maps
+from traffic3d_core.paper.primitives import paper_primitives
+from traffic3d_core.perception.graph import Graph, metric_graph, paper_graph
+from traffic3d_core.perception.maps import Maps
+from traffic3d_core.perception.primitives import add_static_scene, draft_objects
 from traffic3d_core.training.mix import Mix
 from traffic3d_core.training.supervision import losses
 from traffic3d_core.training.virtual_cameras import layouts, virtual_graph

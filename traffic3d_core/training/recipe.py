@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from traffic3d_core.datasets import Layout
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.runtime.architecture import Architecture, Count, upgraded
+from traffic3d_core.models.architecture import Architecture, Count, upgraded
 
 Positive = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]

@@ -17,9 +17,9 @@ from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.inference.manifest import MANIFEST, Manifest, TrainingData, read_manifest
+from traffic3d_core.inference.torch_model import Model, load_model, save_model
 from traffic3d_core.io.files import write_whole
-from traffic3d_core.models.model import Model, load_model, save_model
-from traffic3d_core.runtime.manifest import MANIFEST, Manifest, TrainingData, read_manifest
 from traffic3d_core.training import distributed
 from traffic3d_core.training.graphs import GraphPool, graphs_of_crops
 from traffic3d_core.training.mix import Mix

@@ -16,12 +16,12 @@ from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.geometry.view import View
-from traffic3d_core.runtime.layout import LIFT
-from traffic3d_core.stages.detection import Detections, cut_sides, probes
-from traffic3d_core.stages.graph import Graph, metric_graph
-from traffic3d_core.stages.grounding import ASSUMED_HEIGHT_M, GroundEstimate
-from traffic3d_core.stages.lifting import lift
-from traffic3d_core.stages.refine import ideal_corrections
+from traffic3d_core.models.layout import LIFT
+from traffic3d_core.perception.detect import Detections, cut_sides, probes
+from traffic3d_core.perception.graph import Graph, metric_graph
+from traffic3d_core.perception.ground import ASSUMED_HEIGHT_M, GroundEstimate
+from traffic3d_core.perception.lift import lift
+from traffic3d_core.perception.refine import ideal_corrections
 
 _OWN_CAMERA_SHARE = 0.4
 _BACKGROUND_BLEED = 1.01  # windows, rounded corners and blur make a depth map put a car a little too far away

@@ -8,7 +8,7 @@ import numpy as np
 
 from traffic3d_core.arrays import Array, Table
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.roof_classes import CORNERS, LINES, Origin, Part, Thing
+from traffic3d_core.wireframes.roof_classes import CORNERS, LINES, Origin, Part, Thing
 
 FEWEST_POINTS = 50
 CAMERAS, CORNER_POINTS, LINE_POINTS, TOP_POINTS, OTHER_POINTS, CLUTTER = range(6)

@@ -8,8 +8,6 @@ import numpy as np
 from scipy.spatial import ConvexHull, KDTree
 
 from traffic3d_core.arrays import Array
-from traffic3d_core.roof_classes import Origin
-from traffic3d_core.runtime.wireframe_manifest import PATCH_POINTS, RADIUS, WireframeArchitecture
 from traffic3d_core.wireframes.cloud import (
     CORNER_POINTS,
     LINE_POINTS,
@@ -18,6 +16,8 @@ from traffic3d_core.wireframes.cloud import (
     by_priority,
     farthest_first,
 )
+from traffic3d_core.wireframes.manifest import PATCH_POINTS, RADIUS, WireframeArchitecture
+from traffic3d_core.wireframes.roof_classes import Origin
 from traffic3d_core.wireframes.wireframe import lengths
 
 _CONTEXT = 6  # points that patches are drawn from, for each point of the budget

@@ -11,12 +11,12 @@ from scipy.special import expit
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.roof_classes import Origin
-from traffic3d_core.runtime.networks import OnnxNetwork, default_threads
-from traffic3d_core.runtime.wireframe_manifest import SHIPPED_WIREFRAME_MODEL, network_file, read_wireframe_manifest
+from traffic3d_core.inference.networks import OnnxNetwork, default_threads
 from traffic3d_core.wireframes.cloud import FEWEST_POINTS, BuildingCloud, by_priority
 from traffic3d_core.wireframes.encoding import SIDES, Encoding, encoding
 from traffic3d_core.wireframes.ensemble import consensus, decided
+from traffic3d_core.wireframes.manifest import SHIPPED_WIREFRAME_MODEL, network_file, read_wireframe_manifest
+from traffic3d_core.wireframes.roof_classes import Origin
 from traffic3d_core.wireframes.slots import Slots, cropped, jittered
 from traffic3d_core.wireframes.wireframe import Wireframe
 

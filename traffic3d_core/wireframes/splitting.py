@@ -10,8 +10,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import ConvexHull, KDTree
 
 from traffic3d_core.arrays import Array
-from traffic3d_core.roof_classes import Origin, Part, Thing
 from traffic3d_core.wireframes.cloud import FEWEST_POINTS, OFF_GRID_M, BuildingCloud, grid_cells
+from traffic3d_core.wireframes.roof_classes import Origin, Part, Thing
 
 # Everything here is on a grid of 1 m cells.
 _HOUSE_M = 40.0

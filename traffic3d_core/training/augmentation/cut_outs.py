@@ -15,7 +15,7 @@ from traffic3d_core.datasets.frame import LABEL_SETS, Annotations
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.runtime.layout import CELL_PX
+from traffic3d_core.models.layout import CELL_PX
 from traffic3d_core.training.examples import SHOWS_GROUND
 
 _ODDS = {c.PERSON: 50, c.RIDER: 16, c.CAR: 7, c.TRUCK: 9, c.BUS: 10, c.TRAIN: 14, c.MOTORCYCLE: 7}

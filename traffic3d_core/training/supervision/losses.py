@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from traffic3d_core.classes import UNLABELLED
-from traffic3d_core.runtime import layout
+from traffic3d_core.models import layout
 from traffic3d_core.training.supervision.label_sets import set_cross_entropy
 
 _EDGE_WEIGHT = 2.0

@@ -10,7 +10,7 @@ from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.runtime import layout
+from traffic3d_core.models import layout
 
 _SPREAD = 0.1  # of the box's side: the deviation of its bell on the heat map
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from traffic3d_core.models.model import Model
+from traffic3d_core.inference.torch_model import Model
 from traffic3d_core.models.vehicle_head import VehicleHead
 from traffic3d_core.training.recipe import Phase, Recipe, Weights
 from traffic3d_core.training.supervision import losses

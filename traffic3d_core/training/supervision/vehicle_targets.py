@@ -11,7 +11,7 @@ from traffic3d_core.datasets.vehicle_labels import labelled_keypoints
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.runtime.architecture import Architecture
+from traffic3d_core.models.architecture import Architecture
 
 PREFIX = "vehicle_"
 """Of the targets that have a row for each vehicle, where the others have one for each crop."""

@@ -19,7 +19,7 @@ from torch.nn import functional as F
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import Annotations, Frame
-from traffic3d_core.stages.detection import decode_heading
+from traffic3d_core.perception.detect import decode_heading
 from traffic3d_core.training.supervision.object_targets import ray_headings
 from traffic3d_core.training.teachers.teacher import normalised_pixels
 

@@ -15,8 +15,8 @@ from safetensors.torch import load_file, save
 
 from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.inference.manifest import TEACHERS
 from traffic3d_core.io.files import write_whole
-from traffic3d_core.runtime.manifest import TEACHERS
 from traffic3d_core.training.augmentation.cut_outs import as_arrays
 from traffic3d_core.training.examples import cut_outs_file, headings_file, teacher_files
 from traffic3d_core.training.mix import Mix

@@ -1,0 +1,72 @@
+"""A model folder's networks, ready to run."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import onnxruntime
+
+from traffic3d_core.arrays import Array
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.inference.manifest import GRAPH_ONNX, read_manifest
+from traffic3d_core.models.architecture import Architecture
+
+Network = Callable[..., dict[str, Array]]
+"""From named input arrays to named output arrays, `without` those that are not wanted."""
+
+
+def default_threads() -> int:
+    """One for each core that we may use, up to four, past which a network this small gains little."""
+    return min(4, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
+
+
+class OnnxNetwork:
+    """An exported network on the CPU."""
+
+    def __init__(self, model: Path | bytes, threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # leave the cores idle between frames
+        try:
+            self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            raise Traffic3DError(f"{model!s:.200} is not a readable network: {str(error).splitlines()[0]}") from error
+        self._inputs = [value.name for value in self._session.get_inputs()]
+        self._outputs = [value.name for value in self._session.get_outputs()]
+
+    def __call__(self, without: Collection[str] = (), **inputs: Array) -> dict[str, Array]:
+        wanted = [name for name in self._outputs if name not in without]
+        return dict(zip(wanted, self._session.run(wanted, {name: inputs[name] for name in self._inputs}), strict=True))
+
+
+@dataclass(frozen=True)
+class Networks:
+    """`image` and `vehicles` give the network of an operating point."""
+
+    architecture: Architecture
+    image: Callable[[str], Network]
+    takes: Literal["channels", "pixels", "frame"]
+    """What the image network is given: see `network_inputs`."""
+    vehicles: Callable[[str], Network]
+    graph: Network
+    backend: str
+
+
+def onnx_networks(folder: Path, threads: int) -> Networks:
+    """On the CPU. An exit's are loaded on first use."""
+    manifest, threads = read_manifest(folder), threads or default_threads()
+    return Networks(
+        manifest.architecture,
+        cache(lambda point: OnnxNetwork(folder / manifest.image_file(point), threads)),
+        "pixels" if manifest.quantised else "channels",
+        cache(lambda point: OnnxNetwork(folder / manifest.vehicles_file(point), threads)),
+        OnnxNetwork(folder / GRAPH_ONNX, 1),
+        f"ONNX Runtime on {threads} CPU threads, in {'int8' if manifest.quantised else 'float32'}",
+    )

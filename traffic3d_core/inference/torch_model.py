@@ -1,0 +1,103 @@
+"""All the networks together, and the model folder that holds them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import structs
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from traffic3d_core.arrays import Array
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.inference.manifest import GRAPH_ONNX, MANIFEST, WEIGHTS, Manifest, read_manifest, write_manifest
+from traffic3d_core.inference.quantise import is_faithful, quantised
+from traffic3d_core.models.architecture import Architecture
+from traffic3d_core.models.export import export_graph_network, export_image_network, export_vehicle_head, halved
+from traffic3d_core.models.graph_network import GraphNetwork
+from traffic3d_core.models.image_network import ImageNetwork
+from traffic3d_core.models.vehicle_head import VehicleHead
+
+_FORMAT_1_HEADS = re.compile(r"^image\.body\.(?=label_head|label_detail|classifier|object_head|depth_head)")
+
+
+class Model(nn.Module):
+    """The image network, the graph network, and each exit's vehicle head."""
+
+    def __init__(self, architecture: Architecture, pretrained: bool = False) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.image = ImageNetwork(architecture, pretrained)
+        self.graph = GraphNetwork(architecture)
+        self.vehicles = nn.ModuleDict(
+            {
+                name: VehicleHead(architecture.width, point)
+                for name, point in architecture.points.items()
+                if point.vertices
+            }
+        )
+
+    def load(self, weights: Mapping[str, Tensor]) -> None:
+        """All its weights. Format 1 had one exit, whose heads lay directly in the body."""
+        prefix = "image.body." if self.architecture.is_paper else "image.body.exits.balanced."
+        self.load_state_dict({_FORMAT_1_HEADS.sub(prefix, name): value for name, value in weights.items()})
+
+    def inherit(self, other: Model) -> None:
+        """Take every weight that fits. An exit that the other lacks starts as its `balanced`."""
+        theirs, found = other.state_dict(), {}
+        for name, ours in self.state_dict().items():
+            value = theirs.get(name, theirs.get(re.sub(r"\.exits\.\w+\.", ".exits.balanced.", name)))
+            if value is not None and value.shape == ours.shape:
+                found[name] = value
+        self.load_state_dict(found, strict=False)
+
+    def blend(self, other: Model, share: float) -> None:
+        """Move `share` of the way back to the model that this one inherited from, but for the graph network."""
+        theirs = other.state_dict()
+        for name, ours in self.state_dict().items():
+            if name in theirs and theirs[name].shape == ours.shape and not name.startswith("graph"):
+                ours.copy_(ours + share * (theirs[name].to(ours.device) - ours))
+
+
+def load_weights(folder: Path, load: Callable[[dict[str, Tensor]], object]) -> None:
+    """Hand a model folder's weights to `load`."""
+    try:
+        load(load_file(folder / WEIGHTS))
+    except (OSError, SafetensorError, RuntimeError) as error:
+        raise Traffic3DError(f"{folder / WEIGHTS} cannot be loaded: {str(error).splitlines()[0]}") from error
+
+
+def load_model(folder: Path) -> Model:
+    """The trained networks of a model folder, on the CPU."""
+    model = Model(read_manifest(folder).architecture)
+    load_weights(folder, model.load)
+    return model.eval()
+
+
+def save_model(model: Model, manifest: Manifest, folder: Path, crops: Sequence[Array] = ()) -> None:
+    """Write a model folder. The model is left on the CPU, with its filters rounded to the 16 bits that are stored.
+
+    Given 5×H×W `crops` to measure on, the image networks are written in int8, unless that would change them much.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    weights = {
+        name: value.half() if value.ndim == 4 else value for name, value in model.cpu().eval().state_dict().items()
+    }
+    model.load(weights)
+    (folder / WEIGHTS).write_bytes(save({name: value.contiguous() for name, value in weights.items()}))
+    floats = {
+        point: halved(export_image_network(model.image, point)).SerializeToString()
+        for point in model.architecture.points
+    }
+    integers = {point: quantised(network, crops) for point, network in floats.items() if len(crops)}
+    is_quantised = bool(integers) and all(is_faithful(integers[point], floats[point], crops) for point in floats)
+    for point, network in (integers if is_quantised else floats).items():
+        (folder / manifest.image_file(point)).write_bytes(network)
+    for point, head in model.vehicles.items():
+        proto = halved(export_vehicle_head(head, model.architecture.width))
+        (folder / manifest.vehicles_file(point)).write_bytes(proto.SerializeToString())
+    (folder / GRAPH_ONNX).write_bytes(export_graph_network(model.graph).SerializeToString())
+    write_manifest(folder / MANIFEST, structs.replace(manifest, quantised=is_quantised))

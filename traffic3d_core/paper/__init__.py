@@ -1,0 +1,1 @@
+"""The research proposal's baseline, whose geometry is not in metres."""

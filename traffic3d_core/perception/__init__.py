@@ -1,0 +1,1 @@
+"""From pixels to road users and the ground, for one frame."""

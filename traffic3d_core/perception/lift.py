@@ -1,0 +1,81 @@
+"""Whole-object boxes in metres, from detections."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from traffic3d_core import classes as c
+from traffic3d_core.arrays import Array
+from traffic3d_core.geometry import boxes
+from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.models.layout import CUE_COLUMNS
+from traffic3d_core.perception.detect import Detections
+from traffic3d_core.perception.ground import GroundEstimate
+from traffic3d_core.scene import Primitives
+
+_SIDE_NOISE_PX = 1.5
+_DEPTH_NOISE = 0.15  # of the depth
+_MIN_DEPTH_M = 0.3
+
+
+def lift(found: Detections, ground: GroundEstimate, camera: Camera) -> tuple[Primitives, Array]:
+    """Each detection as a box in space, and its cues: the evidence that stage 4 weighs afresh.
+
+    Given its size and heading, a box has three unknowns, and each piece of evidence is a plane that holds
+    its centre. The box touches the four planes through the sides of its 2D box, stands on the ground, has
+    its near surface at the network's depth, and lies roughly on the ray through its middle.
+    """
+    count, plane, size = len(found), ground.plane, found.size
+    low, high = camera.rays(found.box_2d[:, :2]), camera.rays(found.box_2d[:, 2:])
+    ray, span = (low + high) / 2, (high - low)[:, :2]
+    rotation = plane.rotations(found.heading + plane.azimuths(ray))
+
+    normals = np.zeros((count, 7, 3))
+    normals[:, [0, 1, 2, 3, 5, 6], [0, 1, 0, 1, 2, 0]] = 1, 1, -1, -1, 1, 1
+    normals[:, :2, 2], normals[:, 2:4, 2], normals[:, 6, 2] = -low[:, :2], high[:, :2], -ray[:, 0]
+    normals[:, 4] = plane.normal
+    offsets = (np.abs(normals @ rotation) @ size[..., None])[..., 0] / 2
+    offsets[:, 4] -= plane.height
+    to_centre = (size[:, :2] / 2 / np.maximum(np.abs(ray[:, None] @ rotation)[:, 0, :2], 1e-6)).min(axis=1)
+    offsets[:, 5], offsets[:, 6] = found.depth_m + 0.7 * to_centre, 0
+
+    by_height = size[:, 2] / span[:, 1] + to_centre
+    rough = np.where(found.cut[:, 1] | found.cut[:, 3], offsets[:, 5], np.sqrt(by_height * offsets[:, 5]))
+    noise = np.empty((count, 7))
+    noise[:, :4] = rough[:, None] * _SIDE_NOISE_PX / camera.fy + np.tile(size[:, [0, 2]] * (0.05, 0.04), 2)
+    noise[:, :4][found.cut] = np.inf
+    noise[:, 4] = 0.1 + 0.015 * rough if ground.is_seen else 1 + 0.2 * rough
+    noise[:, 5], noise[:, 6] = _DEPTH_NOISE * rough + 0.2, size[:, 0] + 0.1 * rough
+    weighted = (normals / noise[..., None] ** 2).transpose(0, 2, 1)
+    covariance = np.linalg.inv(weighted @ normals)
+    center = (covariance @ weighted @ offsets[..., None])[..., 0]
+    center[:, 2] = np.maximum(center[:, 2], _MIN_DEPTH_M)
+
+    z = center[:, 2]
+    foot_drop = -(ray + span[:, 1:] * (0, 0.5, 0)) @ plane.normal
+    by_ground = plane.height / np.maximum(foot_drop, 0.005) + to_centre
+    overlap = boxes.covered(found.box_2d, found.box_2d) * (found.box_2d[:, 3] > found.box_2d[:, None, 3])
+    cues = np.column_stack(
+        [
+            30 * ((normals @ center[..., None])[..., 0] - offsets) / (z[:, None] + 3),
+            5 * np.log(np.column_stack([by_height, offsets[:, 5], by_ground]) / z[:, None]),
+            5 * np.log(size / c.TYPICAL_SIZES_M[found.label]),
+            np.log(span) + 2,
+            np.log(z / 20),
+            np.cos(2 * found.heading),
+            np.sin(2 * found.heading),
+            found.cut,
+            found.score,
+            overlap.max(axis=1, initial=0),
+            np.tile(ground_cues(ground)[-4:-1], (count, 1)),
+            np.zeros(count),
+        ]
+    )
+    return Primitives(found.label, found.score, center, size, rotation, covariance, found.box_2d), cues
+
+
+def ground_cues(ground: GroundEstimate) -> Array:
+    """The cues of the ground's own node."""
+    cues = np.zeros(CUE_COLUMNS)
+    cues[-4:] = 3 * np.log(ground.plane.height / 1.6), ground.is_seen, ground.is_measured, 1
+    return cues

@@ -1,1 +1,0 @@
-"""The five stages, and the parts that they are made of."""

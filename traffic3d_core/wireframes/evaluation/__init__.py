@@ -1,0 +1,1 @@
+"""Scoring wireframes against true roofs."""

@@ -1,0 +1,1 @@
+"""Procedural roofs, and simulated captures of them."""

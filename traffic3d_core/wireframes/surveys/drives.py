@@ -1,0 +1,58 @@
+"""The building points of a drive, gathered in the odometry's frame."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from traffic3d_core import classes
+from traffic3d_core.arrays import Array
+from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.io.bags.odometry import CAMERA_POSE_TOPIC, BagOdometry
+from traffic3d_core.io.bags.reader import Bag, bag_name
+from traffic3d_core.io.messages.odometry import MountPose
+from traffic3d_core.io.messages.points import cloud_from_message
+from traffic3d_core.wireframes.cloud import BuildingCloud
+from traffic3d_core.wireframes.roof_classes import Origin, Thing
+from traffic3d_core.wireframes.surveys.survey import Survey, SurveyOptions
+
+_FARTHEST_M, _LONGEST_M, _SPACING_M = 35.0, 25.0, 0.5
+
+
+def read_drive(path: Path, options: SurveyOptions, odom_topic: str | None, mount_pose: MountPose | None) -> Survey:
+    """A result of `traffic3d run`, or a recording of the node's points with odometry."""
+    with Bag(path) as bag:
+        topics = [topic for topic in bag.named("PointCloud2") if "traffic3d" in topic and topic.endswith("/points")]
+        if len(topics) != 1:
+            raise Traffic3DError(
+                f"{path} has {len(topics)} topics such as /traffic3d/points, and needs one: for a camera's recording, "
+                "give the bag that `traffic3d run` makes of it"
+            )
+        odometry = BagOdometry(bag, odom_topic or (CAMERA_POSE_TOPIC if CAMERA_POSE_TOPIC in bag.topics else None))
+        placed, last = [], np.full(3, np.inf)
+        for message, pose in _posed(bag, topics[0], odometry, mount_pose):
+            if np.linalg.norm(pose[:3, 3] - last) > _SPACING_M:  # or a wait at the lights would outweigh the street
+                cloud, last = cloud_from_message(message), pose[:3, 3]
+                xyz = cloud.xyz[(cloud.label == classes.BUILDING) & (cloud.xyz[:, 2] < _FARTHEST_M)]
+                placed.append(xyz @ pose[:3, :3].T + last)
+        if not placed:
+            reason = odometry.unchosen or (odometry.ego.missing if odometry.topics else "it has no Odometry")
+            raise Traffic3DError(f"the points of {path} cannot be placed: {reason}")
+    survey = Survey.of(
+        bag_name(path), BuildingCloud.of(np.concatenate(placed), Origin.DEPTH, thing=Thing.BUILDING), options
+    )
+    return replace(survey, frame_id=odometry.ego.frame_id, longest_m=_LONGEST_M)
+
+
+def _posed(bag: Bag, topic: str, odometry: BagOdometry, mount_pose: MountPose | None) -> Iterator[tuple[Any, Array]]:
+    for record in bag.records([topic, *odometry.topics]):
+        with suppress(Traffic3DError):
+            if record.topic != topic:
+                odometry.ego.add_odometry(bag.decode(record))
+            elif (pose := odometry.ego.odom_from_camera((points := bag.decode(record)).header, mount_pose)) is not None:
+                yield points, pose
