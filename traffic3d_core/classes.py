@@ -1,4 +1,4 @@
-"""The 19 Cityscapes classes, and what each one is in 3D."""
+"""The 19 Cityscapes classes and two of our own, and what each one is in 3D."""
 
 from __future__ import annotations
 
@@ -56,12 +56,15 @@ BONNET = 19  # our own vehicle, which users see as UNLABELLED
 OBSTACLE = 20  # a thing of no known class that stands on the ground
 UNLABELLED = 255
 
-SHAPES = np.array([c.shape for c in _CLASSES], np.uint8)
+LABEL_NAMES = (*NAMES, "bonnet", "obstacle")
+"""By label. A node or a point may have any of these but the bonnet."""
+SHAPES = np.array([*(c.shape for c in _CLASSES), Shape.CUBOID, Shape.CUBOID], np.uint8)
 SHAPE_NAMES = tuple(shape.name.lower() for shape in Shape)
 PAPER_DEPTH_SCALES = np.array([c.paper_depth_scale for c in _CLASSES])
 TYPICAL_SIZES_M = np.array([c.size_m for c in _CLASSES])
 COLOURS = np.zeros((256, 3), np.uint8)
 COLOURS[: len(_CLASSES)] = [c.colour for c in _CLASSES]
+COLOURS[OBSTACLE] = (255, 110, 0)
 
 
 def any_of(*labels: int) -> Array:
