@@ -16,6 +16,8 @@ from traffic3d_core.datasets.folder import folder, images
 from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.datasets.kitti import kitti_object, kitti_semantics, kitti_tracking
 from traffic3d_core.datasets.kitti_raw import kitti_raw
+from traffic3d_core.datasets.obstacles import obstacles
+from traffic3d_core.datasets.rigs import rigs
 from traffic3d_core.errors import Traffic3DError
 
 Layout = Literal[
@@ -30,6 +32,8 @@ Layout = Literal[
     "carla",
     "carla-old",
     "apollocar3d",
+    "obstacles",
+    "rigs",
     "folder",
     "images",
 ]
@@ -46,9 +50,13 @@ _READERS: dict[Layout, Callable[[Path, str], Iterator[Frame]]] = {
     "carla": carla,
     "carla-old": old_carla,
     "apollocar3d": apollocar3d,
+    "obstacles": obstacles,
+    "rigs": rigs,
     "folder": folder,
     "images": images,
 }
+SEQUENCES = ("kitti-tracking", "kitti-raw")
+"""The layouts whose frames are named SEQUENCE_NUMBER, and whose objects keep their tracks from frame to frame."""
 
 
 @contextmanager

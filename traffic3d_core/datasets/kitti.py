@@ -108,8 +108,13 @@ def kitti_object(root: Path, split: str) -> Iterator[Frame]:
     """`training/{image_2,calib,label_2,velodyne}`, and `ImageSets/SPLIT.txt` if it has splits."""
     data = root / "training"
     for name in _ids(root, split, "label_2/*.txt"):
-        rig, rows = Rig.read(data / f"calib/{name}.txt"), _rows(data / f"label_2/{name}.txt")
-        frame = rig.frame(name, data / f"image_2/{name}.png", data / f"velodyne/{name}.bin")
+        image, calibration = data / f"image_2/{name}.png", data / f"calib/{name}.txt"
+        rows = _rows(data / f"label_2/{name}.txt")
+        if not image.exists() and not calibration.exists():  # a stray label file costs only its own frame
+            yield Frame(name, partial(read_image, image), objects=Annotations.from_boxes([], []))
+            continue
+        rig = Rig.read(calibration)
+        frame = rig.frame(name, image, data / f"velodyne/{name}.bin")
         yield replace(frame, objects=_annotations(rows, range(len(rows)), rig))
 
 

@@ -15,7 +15,7 @@ from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.scene import Node
 
 _IGNORE = "ignore"
-_LABELS = {name: label for label, name in enumerate(c.NAMES)} | {_IGNORE: c.UNLABELLED}
+_LABELS = {name: label for label, name in enumerate(c.NAMES)} | {"obstacle": c.OBSTACLE, _IGNORE: c.UNLABELLED}
 _HIDDEN = 2  # the level of occlusion at which an object is too hard to count
 
 
@@ -41,7 +41,7 @@ def annotations_from_graph(graph: Any, camera: Camera | None) -> Annotations:
         raise Traffic3DError(f"not a scene graph: {error}") from error
     if unknown := {node.label for node in nodes} - set(_LABELS):
         raise Traffic3DError(f"{min(unknown)!r} is not a Cityscapes class, nor {_IGNORE!r}")
-    nodes = [node for node in nodes if _LABELS[node.label] >= c.PERSON]
+    nodes = [node for node in nodes if c.IS_OBJECT[_LABELS[node.label]] or node.label == _IGNORE]
     if not nodes:
         return Annotations.from_boxes([], [])
     label, box_2d, track, score, center, size, xyzw = map(

@@ -42,7 +42,9 @@ class BagScorer:
                 advance(len(images))
 
         with Bag(job.bag) as bag, job.producing(repr(self)) as folder:
-            scores = score_frames(Pipeline(job.config), frames(BagCamera(bag, job.camera)), CITYSCAPES)
+            recorded = frames(BagCamera(bag, job.camera))
+            scores = score_frames(Pipeline(job.config), recorded, CITYSCAPES, sequence_of=lambda _: str(job.bag))
+            causes += scores.skipped
             done = outcome(job, len(scores.frames), causes, bag.damage)
             write_report(folder, summarise(bag_name(job.bag), scores, job.config), scores.worst)
             (folder / _SCORES).write_bytes(msgspec.msgpack.encode(scores))

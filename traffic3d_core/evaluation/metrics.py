@@ -36,6 +36,8 @@ class Metrics(msgspec.Struct):
     fps: float
     parameters: int
     format_version: int = 1
+    skipped: list[str] = []
+    """Why each frame that could not be read was left out."""
 
 
 def _parameters(folder: Path) -> int:
@@ -46,7 +48,9 @@ def _parameters(folder: Path) -> int:
 
 def summarise(source: str, scores: Scores, config: PipelineConfig) -> Metrics:
     """The figures of these frames. Classes that the ground truth never has are left out."""
-    if not scores.frames:
+    if not scores.frames and scores.skipped:
+        raise Traffic3DError(f"no frame of {source} can be read: {scores.skipped[0]}")
+    if not any(scores.frames):
         raise Traffic3DError(f"{source} has no ground truth to score against")
     cells = [row for frame in scores.frames if "miou" in frame for row in frame["miou"].rows]
     count = len(scores.classes)
@@ -71,6 +75,7 @@ def summarise(source: str, scores: Scores, config: PipelineConfig) -> Metrics:
         confusion.tolist(),
         fps,
         _parameters(config.model_folder),
+        skipped=scores.skipped,
     )
 
 

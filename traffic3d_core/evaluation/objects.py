@@ -83,6 +83,7 @@ GROUPS = {
     "car": Group((c.CAR,), excused=(c.TRUCK,)),
     "large_car": Group((c.CAR,), excused=(c.TRUCK,), min_height_px=40),
     "people": Group((c.PERSON, c.RIDER), stand_ins=(c.BICYCLE,)),
+    "large_people": Group((c.PERSON, c.RIDER), stand_ins=(c.BICYCLE,), min_height_px=50),
     "person": Group((c.PERSON,), excused=(c.RIDER,)),
     "rider": Group((c.RIDER,), excused=(c.PERSON,), stand_ins=(c.BICYCLE,)),
     **{c.NAMES[label]: Group((label,)) for label in (c.TRUCK, c.BUS, c.TRAIN, c.MOTORCYCLE, c.BICYCLE)},
@@ -161,9 +162,13 @@ def edge_counts(relations: Relations, matchings: Sequence[Matching]) -> tuple[in
     return len(ours & theirs), len(ours), len(theirs)
 
 
+def near_vehicles(truth: Annotations) -> Annotations:
+    """Those within 12 m that are at most 80% cut off."""
+    is_near = ground_distances(truth.center) < _NEAR_M
+    return truth[c.IS_VEHICLE[truth.label] & is_near & (truth.truncation <= _NEAR_TRUNCATION)]
+
+
 def near_misses(nodes: Primitives, truth: Annotations) -> Array:
-    """For each vehicle within 12 m that is at most 80% cut off: whether no vehicle node covers half of its box."""
-    near = truth[
-        c.IS_VEHICLE[truth.label] & (ground_distances(truth.center) < _NEAR_M) & (truth.truncation <= _NEAR_TRUNCATION)
-    ]
+    """For each of the near vehicles: whether no vehicle node covers half of its box."""
+    near = near_vehicles(truth)
     return boxes.covered(near.box_2d, nodes.box_2d[c.IS_VEHICLE[nodes.label]]).max(axis=1, initial=0) <= 0.5

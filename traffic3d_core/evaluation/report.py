@@ -10,16 +10,36 @@ import msgspec
 
 from traffic3d_core.evaluation.accuracy import RANGE_BANDS_M, Picture
 from traffic3d_core.evaluation.metrics import Metrics
-from traffic3d_core.evaluation.objects import GROUPS
+from traffic3d_core.evaluation.statistics import Figure
+from traffic3d_core.evaluation.titles import group_of, group_title, title
 from traffic3d_core.io.files import check_replaceable, write_whole
 
 _CHARTS = ("car_median_centre_error_m", "car_recall", "people_recall", "depth_abs_rel")
+_LEAST_TO_RESAMPLE = 6  # with fewer, even the least and greatest value are no 95% interval for a median
 
 
 def _section(name: str) -> str:
-    if "/" in name:
-        return "IoU by class" if name.startswith("iou/") else "By range"
-    return next((group.capitalize() for group in GROUPS if name.startswith(f"{group}_")), "Whole scene")
+    if name.partition("/")[2] in RANGE_BANDS_M:
+        return "By range"
+    if name.startswith("iou/"):
+        return "IoU by class"
+    if "_cells_" in name or name.startswith(("things_", "frames_that_clear_ground")):
+        return "What a planner is told"
+    return group_title(group).capitalize() if (group := group_of(name)) else "Whole scene"
+
+
+def interval_text(figure: Figure) -> str:
+    """Resampling a few objects or frames gives back the same few values, which would pass for certainty."""
+    low, high = figure.interval_95
+    if figure.is_resampled and (figure.objects or figure.frames) < _LEAST_TO_RESAMPLE:
+        return "too few to tell"
+    return f"{low:.3f} to {high:.3f}"
+
+
+def count_text(figure: Figure) -> str:
+    """What a figure rests on."""
+    number, noun = (figure.objects, "object") if figure.objects else (figure.frames, "frame")
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _charts(runs: list[Metrics]) -> list[dict[str, Any]]:
@@ -51,7 +71,8 @@ def write_report(folder: Path, metrics: Metrics, worst: list[Picture], other: Me
         Path(__file__).with_name("report.html").read_text("utf-8")
     )
     pictures = [(picture, base64.b64encode(picture.jpeg).decode()) for picture in worst]
-    page = template.render(runs=runs, sections=sections, charts=_charts(runs), pictures=pictures)
+    words = {"plain": title, "interval_text": interval_text, "count_text": count_text}
+    page = template.render(runs=runs, sections=sections, charts=_charts(runs), pictures=pictures, **words)
     check_replaceable(folder / "metrics.json", b'"source"')
     check_replaceable(folder / "report.html", b"Traffic3D")
     folder.mkdir(parents=True, exist_ok=True)

@@ -12,9 +12,9 @@ from msgspec import Struct
 from traffic3d_core.arrays import Array
 from traffic3d_core.evaluation.pixels import class_ious
 
-_RESAMPLES = 200
+_RESAMPLES, _Z_95 = 200, 1.96
 _RECALL_LEVELS = np.arange(1, 41) / 40
-Statistic = Literal["ratio", "median", "miou", "ap", "coco"]
+Statistic = Literal["ratio", "share", "median", "miou", "ap", "coco"]
 
 
 class Part(Struct, array_like=True):
@@ -22,11 +22,22 @@ class Part(Struct, array_like=True):
 
     statistic: Statistic
     rows: list[list[float]]
+    objects: list[str] = []
+    """A name for each object that was counted, which is the same in every frame that shows it."""
+
+    def of(self, objects: list[str]) -> Part:
+        """The same, as resting on these objects."""
+        return Part(self.statistic, self.rows, objects)
 
 
 def ratio(part: float, whole: float) -> Part:
     """The figure is the sum of the parts over the sum of the wholes."""
     return Part("ratio", [[float(part), float(whole)]])
+
+
+def share(part: float, whole: float, objects: Sequence[str] = ()) -> Part:
+    """A ratio of counts, whose interval is never narrower than so few trials allow."""
+    return Part("share", [[float(part), float(whole)]], list(objects))
 
 
 def median(values: Array) -> Part:
@@ -89,6 +100,7 @@ def _coco_precision(rows: Array, weight: Array) -> float:
 
 _STATISTICS: dict[Statistic, Callable[[Array, Array], float]] = {
     "ratio": _ratio,
+    "share": _ratio,
     "median": _median,
     "miou": _mean_iou,
     "ap": _average_precision,
@@ -97,11 +109,15 @@ _STATISTICS: dict[Statistic, Callable[[Array, Array], float]] = {
 
 
 class Figure(Struct):
-    """A value, the 95% interval from resampling the frames, and how many frames had the ground truth for it."""
+    """A value, its 95% interval, and how many frames had the ground truth for it."""
 
     value: float
     interval_95: tuple[float, float]
     frames: int
+    objects: int | None = None
+    """How many different objects it rests on, if it is about objects."""
+    is_resampled: bool = True
+    """False for a share, whose interval holds however few were counted."""
 
 
 def _gathered(frames: Iterable[dict[str, Part]]) -> Iterator[tuple[str, list[Part], Array, float]]:
@@ -116,7 +132,7 @@ def _gathered(frames: Iterable[dict[str, Part]]) -> Iterator[tuple[str, list[Par
             yield name, parts, rows, float(value)
 
 
-def _interval(parts: Sequence[Part], rows: Array) -> tuple[float, float]:
+def _resampled(parts: Sequence[Part], rows: Array) -> tuple[float, float]:
     frame = np.repeat(np.arange(len(parts)), [len(part.rows) for part in parts])
     draws = np.random.default_rng(0).multinomial(len(parts), np.full(len(parts), 1 / len(parts)), _RESAMPLES)
     low, high = np.nanpercentile(
@@ -125,9 +141,30 @@ def _interval(parts: Sequence[Part], rows: Array) -> tuple[float, float]:
     return low, high
 
 
+def _wilson(value: float, trials: float) -> tuple[float, float]:
+    spread = _Z_95**2 / trials
+    middle, half = value + spread / 2, np.sqrt(spread * value * (1 - value) + spread**2 / 4)
+    return max(float(middle - half) / (1 + spread), 0), min(float(middle + half) / (1 + spread), 1)
+
+
+def _figure(parts: Sequence[Part], rows: Array, value: float) -> Figure:
+    """Resampling frames knows nothing of one object that is seen many times, nor of a few that all went one way."""
+    low, high = _resampled(parts, rows)
+    sightings = [name for part in parts for name in part.objects]
+    objects = len(set(sightings))
+    is_share = parts[0].statistic == "share" or (parts[0].statistic == "ap" and objects > 0)
+    if is_share:
+        least, most = _wilson(value, objects or float(rows[:, 1].sum()))
+        low, high = min(low, least), max(high, most)
+    elif objects:  # as wide as if an object's sightings were all alike
+        low, high = (value + (end - value) * (len(sightings) / objects) ** 0.5 for end in (low, high))
+        low = max(low, min(float(rows.min()), 0))
+    return Figure(value, (low, high), len(parts), objects or None, not is_share)
+
+
 def figures(frames: Iterable[dict[str, Part]]) -> dict[str, Figure]:
     """Each figure that the frames' parts define."""
-    return {name: Figure(value, _interval(parts, rows), len(parts)) for name, parts, rows, value in _gathered(frames)}
+    return {name: _figure(parts, rows, value) for name, parts, rows, value in _gathered(frames)}
 
 
 def values(frames: Iterable[dict[str, Part]]) -> dict[str, float]:
