@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from scipy.ndimage import map_coordinates
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
@@ -18,7 +19,8 @@ from traffic3d_core.simulation.street import LANE_M, SPEED_MPS, Street, Thing
 
 _FAR_M = 130.0
 _PINHOLE = Camera(1, 1, 1, 1, 0, 0)  # its pixels are the slopes of rays
-_GRAIN = np.random.default_rng(0).normal(0, 1, (64, 64)).astype(np.float32)
+_GRAIN = np.random.default_rng(0).normal(0, 1, (61, 67)).astype(np.float32)
+_GRAIN_PER_M = (0.45, 1.9, 8.3, 31.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,22 +33,28 @@ class Shot:
     objects: Annotations
     ground: Ground
     position: Array
-    """Of the ground frame's origin, in the street's frame. Their axes are parallel."""
+    """Of the vehicle, on the ground, in the street's frame. It faces along the street."""
 
 
-def _grain(u: Array, v: Array) -> Array:
-    return _GRAIN[np.floor(u).astype(np.int64) % 64, np.floor(v).astype(np.int64) % 64]
+def _grain(u: Array, v: Array, pixel_m: Array) -> Array:
+    """Noise that is fixed to a surface, at places in metres. Detail that is finer than a pixel fades, as in a lens."""
+    total = np.zeros(u.shape, np.float32)
+    for per_m in _GRAIN_PER_M:
+        shown = np.nonzero(pixel_m * per_m < 0.7)
+        noise = map_coordinates(_GRAIN, [per_m * u[shown], per_m * v[shown]], order=1, mode="grid-wrap")
+        total[shown] += noise * np.minimum(2 - pixel_m[shown] * per_m / 0.35, 1)
+    return total
 
 
 class _Canvas:
     """The picture so far, and its depth buffer."""
 
-    def __init__(self, street: Street, camera: Camera, ground: Ground, position: Array) -> None:
-        self.street, self.camera, self.ground, self.position = street, camera, ground, position
+    def __init__(self, street: Street, camera: Camera, ground: Ground, position: Array, yaw: float) -> None:
+        self.street, self.camera, self.ground, self.position, self.yaw = street, camera, ground, position, yaw
         self.eye = position + (0, 0, ground.height)
         slopes = camera.pixel_rays()
         self._spans = [(slopes[..., axis].min(axis=axis), slopes[..., axis].max(axis=axis)) for axis in (0, 1)]
-        self.rays = (slopes @ ground.camera_from_ground).astype(np.float32)
+        self.rays = (slopes @ ground.rotations(np.array([-yaw]))[0]).astype(np.float32)
         self.instance = np.full(slopes.shape[:2], -1)
 
         rise = self.rays[..., 2]
@@ -57,14 +65,15 @@ class _Canvas:
         self.rgb = np.array([(street.asphalt,) * 3, (165, 158, 150), (85, 120, 55), (205, 220, 240)], np.float32)[zone]
         is_line = ((np.abs(y) < 0.07) & (x % 9 < 3)) | (np.abs(np.abs(y) - LANE_M) < 0.06)
         self.rgb[(zone < 3) & (is_line | (np.abs(np.abs(y) - street.kerb_m - 0.08) < 0.08))] = 215
-        mottle = 1 + 0.035 * _grain(9 * x, 9 * y) + 0.015 * _grain(x / 2, 2 * y)
+        mottle = 1 + street.roughness * _grain(x, y, self.depth / camera.fy / np.sqrt(np.abs(rise) + 1e-3))
         self.rgb *= np.where(
             zone[..., None] < 3, mottle[..., None], 1 - np.clip(rise, 0, 0.5)[..., None] * (1.2, 0.7, 0.1)
         )
 
     def pose(self, thing: Thing) -> tuple[Array, Array]:
         """The thing's origin and rotation in the optical frame."""
-        return self.ground.to_camera(thing.position - self.position), self.ground.rotations(np.array([thing.yaw]))[0]
+        camera_from_street, rotation = self.ground.rotations(np.array([0, thing.yaw]) - self.yaw)
+        return camera_from_street @ (thing.position - self.position) + self.ground.origin, rotation
 
     def _window(self, thing: Thing, low: Array, high: Array) -> tuple[slice, slice] | None:
         """The rows and columns that can see a box in the thing's frame."""
@@ -105,31 +114,43 @@ class _Canvas:
         is_hit = (entry > 0) & (entry < np.where(approach > 0, crossing, np.inf).min(axis=0))
         shown = is_hit & (entry < self.depth[window])
         point, normal = eye + rays[shown] * entry[shown, None], normals[entries[:, shown].argmax(axis=0)]
-        self.rgb[window][shown] = _texture(solid, point) * (0.72 + 0.33 * normal @ sun)[:, None]
+        self.rgb[window][shown] = (
+            _texture(solid, point, entry[shown] / self.camera.fy) * (0.72 + 0.33 * normal @ sun)[:, None]
+        )
         self.depth[window][shown], self.labels[window][shown] = entry[shown], solid.label
         self.instance[window][shown] = instance
         row, column = np.nonzero(is_hit)
         return (row + window[0].start) * self.camera.width + column + window[1].start
 
 
-def _texture(solid: Solid, point: Array) -> Array:
+def _texture(solid: Solid, point: Array, pixel_m: Array) -> Array:
     along, up = point[:, 0] + point[:, 1], point[:, 2]
+    grain = _grain(along, up + 0.3 * point[:, 1], pixel_m)
     if solid.label == c.VEGETATION:
-        return solid.colour * (1 + 0.3 * _grain(6 * along, 6 * up))[:, None]
+        return solid.colour * (1 + 0.22 * grain)[:, None]
     if solid.label == c.BUILDING:
         is_window = (along % 2.6 < 1.2) & (np.abs(up % 3 - 1.8) < 0.75)
-        return np.where(
-            is_window[:, None], (55, 65, 80), solid.colour * (1 + 0.03 * _grain(4 * along, 9 * up))[:, None]
-        )
-    return solid.colour * (0.85 + 0.15 * np.minimum(up, 1.5))[:, None]
+        return np.where(is_window[:, None], (55, 65, 80), solid.colour * (1 + 0.035 * grain)[:, None])
+    return solid.colour * (0.85 + 0.15 * np.minimum(up, 1.5) + 0.015 * grain)[:, None]
 
 
-def render(street: Street, camera: Camera, ground: Ground, seconds: float = 0.0) -> Shot:
-    """What a camera mounted over `ground` sees, after driving down the right lane for so long."""
+def render(
+    street: Street,
+    camera: Camera,
+    ground: Ground,
+    seconds: float = 0.0,
+    yaw: float = 0.0,
+    offset_m: tuple[float, float] = (0.0, 0.0),
+) -> Shot:
+    """What a camera mounted over `ground` sees, after driving down the right lane for so long.
+
+    It is turned left by `yaw` radians, and lies `offset_m` ahead and to the left of the vehicle's origin.
+    """
     position = np.array([SPEED_MPS * seconds, -LANE_M / 2, 0])
-    canvas = _Canvas(street, camera, ground, position)
+    canvas = _Canvas(street, camera, ground, position + (*offset_m, 0), yaw)
     moved = enumerate(thing.after(seconds) for thing in street.things)
-    things = {track: thing for track, thing in moved if -10 < thing.position[0] - position[0] < _FAR_M}
+    forward = np.array([np.cos(yaw), np.sin(yaw), 0])
+    things = {track: thing for track, thing in moved if -10 < (thing.position - canvas.position) @ forward < _FAR_M}
     users = {track: thing for track, thing in things.items() if c.IS_OBJECT[thing.label]}
     for thing in users.values():
         canvas.shade(thing)

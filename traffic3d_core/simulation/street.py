@@ -54,6 +54,8 @@ class Street:
     """How far from the centre line the sidewalk, and then the grass, begin."""
     asphalt: float
     sun: Array
+    roughness: float = 0.035
+    """How much the ground's brightness varies."""
 
 
 def _vehicle(rng: np.random.Generator, odds: tuple[float, ...]) -> Thing:
