@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from rclpy.node import Node
@@ -13,8 +14,10 @@ from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.calibration import Calibrations
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.messages.camera import CameraFrame, calibration_from_info, camera_frame
+from traffic3d_core.io.messages.image_stream import Picture
 from traffic3d_core.io.messages.odometry import EgoMotion
 from traffic3d_ros.diagnostics import ERROR, WARN, Problem, Rate
+from traffic3d_ros.images import ImageSubscription
 from traffic3d_ros.messages import message_type
 from traffic3d_ros.subscriptions import FollowingSubscription
 from traffic3d_ros.worker import NewestFirstWorker
@@ -32,14 +35,11 @@ class Inputs:
         self.ego = EgoMotion(node.resolve_topic_name("odom"))
         self.worker = NewestFirstWorker(process)
         self._node, self._tf_static = node, None
-        self._raw = FollowingSubscription(node, "sensor_msgs/Image", self.image_topic, self._on_image)
-        self._compressed = FollowingSubscription(
-            node, "sensor_msgs/CompressedImage", f"{self.image_topic}/compressed", self._on_image
-        )
+        self._images = ImageSubscription(node, self.image_topic, self._on_image)
         self._info = FollowingSubscription(
-            node, "sensor_msgs/CameraInfo", node.resolve_topic_name("camera_info"), self._on_info
+            node, ["sensor_msgs/CameraInfo"], node.resolve_topic_name("camera_info"), self._on_info
         )
-        self._odom = FollowingSubscription(node, "nav_msgs/Odometry", self.ego.topic, self.ego.add_odometry, depth=50)
+        self._odom = FollowingSubscription(node, ["nav_msgs/Odometry"], self.ego.topic, self.ego.add_odometry, depth=50)
         self._published, self._given = Calibrations(), Calibrations()
         self._last_info: Any = None
         self._info_fault = ""
@@ -50,7 +50,8 @@ class Inputs:
 
     def use(self, options: CameraOptions) -> None:
         """Take the user's word about the camera. If a file cannot be read, nothing changes."""
-        self._given = Calibrations((options.calibration(),) if options.calib or options.fov else ())
+        own = replace(options, image_topic=self.image_topic)
+        self._given = Calibrations((own.calibration(),) if options.calib or options.fov else ())
         is_reread, self.options = options.rectified != self.options.rectified, options
         if is_reread and self._last_info:
             self._on_info(self._last_info)
@@ -70,7 +71,7 @@ class Inputs:
 
     def close(self) -> None:
         """Unsubscribe, and finish the frame in hand."""
-        for subscription in (self._raw, self._compressed, self._info, self._odom):
+        for subscription in (self._images, self._info, self._odom):
             subscription.close()
         if self._tf_static:
             self._node.destroy_subscription(self._tf_static)
@@ -79,15 +80,11 @@ class Inputs:
 
     def follow(self) -> None:
         """Keep up with the publishers."""
-        for subscription in (self._raw, self._info, self._odom):
+        for subscription in (self._images, self._info, self._odom):
             subscription.update()
-        if self._raw.is_offered:  # a camera that offers both would send each frame twice
-            self._compressed.close()
-        else:
-            self._compressed.update()
 
-    def _on_image(self, message: Any) -> None:
-        self.worker.offer((message, self.rate.tick()))
+    def _on_image(self, picture: Picture) -> None:
+        self.worker.offer((picture, self.rate.tick()))
 
     def _on_info(self, message: Any) -> None:
         try:
@@ -102,27 +99,23 @@ class Inputs:
             )
             self.worker.is_ready = True
 
-    def decode(self, message: Any) -> CameraFrame:
+    def decode(self, picture: Picture) -> CameraFrame:
         """An image, with the calibration that fits it."""
-        frame = camera_frame(message, self._calibrations, self.options.mount_height)
+        frame = camera_frame(picture.header, picture.rgb(), self._calibrations, self.options.mount_height)
         self._size = frame.camera.width, frame.camera.height
         return frame
 
     def problems(self) -> Iterator[Problem]:
         """Why nothing comes in, or may not."""
         level = ERROR if time.monotonic() - self._opened_s > _PATIENCE_S else WARN
-        images = (
-            self._raw
-            if self._raw.is_offered or self._raw.mismatch or not self._compressed.is_offered
-            else self._compressed
-        )
+        images = self._images.current
         if images.mismatch:
             yield Problem(ERROR, images.mismatch)
         elif not self.rate.count:
             where = (
                 f"{images.topic}, though it has a publisher"
                 if images.is_offered
-                else f"{self._raw.topic} or {self._compressed.topic}"
+                else f"{self.image_topic} or {self.image_topic}/compressed"
             )
             yield Problem(level, f"no image on {where}")
         elif self.rate.silence_s > max(_STALE_S, _STALE_PERIODS * self.rate.period_s):

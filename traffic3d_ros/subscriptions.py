@@ -6,13 +6,14 @@ large frame of a reliable one.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.io.messages.image_stream import IMAGE_TYPES
 from traffic3d_ros.messages import message_type
 from traffic3d_ros.parameters import given_parameters
 
@@ -42,22 +43,32 @@ def qos_overrides(node: Node, topic: str) -> dict[str, Any]:
 class FollowingSubscription:
     """Asks for the most that every publisher offers, unless overridden. `update` must be called now and then."""
 
-    def __init__(self, node: Node, kind: str, topic: str, callback: Callable[[Any], None], depth: int = 1) -> None:
+    def __init__(
+        self, node: Node, kinds: Sequence[str], topic: str, callback: Callable[[Any], None], depth: int = 1
+    ) -> None:
+        """It takes whichever of these types is offered, and until then the first."""
         self.topic = topic
         self.is_offered = False
         self.mismatch = ""
         """Why a publisher on the topic cannot be heard."""
-        self._node, self._kind, self._callback = node, kind, callback
-        self._chosen = {"depth": depth} | qos_overrides(node, topic)
+        self._node, self._kinds, self._callback = node, kinds, callback
+        self._depth, self._chosen = depth, qos_overrides(node, topic)
         self._subscription: Any = None
 
-    def update(self) -> None:
-        """Subscribe, or subscribe again if the publishers have changed."""
+    def update(self, is_eager: bool = True) -> None:
+        """Subscribe, or subscribe again if the publishers have changed. Unless `is_eager`, only once there is one."""
         found = self._node.get_publishers_info_by_topic(self.topic)
-        offers = [each.qos_profile for each in found if each.topic_type.replace("/msg/", "/") == self._kind]
+        types = [each.topic_type.replace("/msg/", "/") for each in found]
+        kind = next((kind for kind in self._kinds if kind in types), self._kinds[0])
+        offers = [each.qos_profile for each, offered in zip(found, types, strict=True) if offered == kind]
+        self.mismatch = f"{self.topic} is a {found[0].topic_type}, not a {kind}" if found and not offers else ""
         self.is_offered = bool(offers)
-        self.mismatch = f"{self.topic} is a {found[0].topic_type}, not a {self._kind}" if found and not offers else ""
-        if self._subscription and not offers:
+        if not offers and (self._subscription or self.mismatch or not is_eager):
+            return
+        try:
+            message_class = message_type(kind)
+        except (ImportError, AttributeError):
+            self.mismatch = f"{self.topic} is a {kind}: install the package {kind.partition('/')[0]}"
             return
         wanted = {}
         for policy, choices in _POLICIES.items():
@@ -67,12 +78,13 @@ class FollowingSubscription:
             if self._chosen.get(policy) == strong and not is_strong:
                 asked = f"its {policy} is {weak_name}, and qos_overrides asks for {strong_name}"
                 self.mismatch = f"incompatible QoS on {self.topic}: {asked}"
-        qos = QoSProfile(**wanted | self._chosen)
-        if not self._subscription or self._subscription.qos_profile != qos:
+        # A video's packets are small, and each is needed for those after it.
+        depth = max(self._depth, 30) if kind in IMAGE_TYPES[1:] else self._depth
+        qos = QoSProfile(**wanted | {"depth": depth} | self._chosen)
+        held = self._subscription
+        if not held or (held.msg_type, held.qos_profile) != (message_class, qos):
             self.close()
-            self._subscription = self._node.create_subscription(
-                message_type(self._kind), self.topic, self._callback, qos
-            )
+            self._subscription = self._node.create_subscription(message_class, self.topic, self._callback, qos)
 
     def close(self) -> None:
         """Unsubscribe, until the next `update`."""

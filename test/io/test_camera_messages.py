@@ -6,7 +6,7 @@ import pytest
 
 from traffic3d_core import Camera, Traffic3DError
 from traffic3d_core.io.calibration import Calibrations
-from traffic3d_core.io.images import encode_image
+from traffic3d_core.io.images import BitDepth, encode_image
 from traffic3d_core.io.messages.camera import calibration_from_info, rgb_from_image
 
 RGB = np.full((8, 12, 3), (200, 120, 40), np.uint8)
@@ -42,6 +42,7 @@ ENCODED = {
     **dict.fromkeys(("yuv422_yuy2", "yuyv"), repeat(Y, U, Y, V)),
     "nv12": np.vstack([repeat(Y), repeat(U, V, rows=4)]),
     "nv21": np.vstack([repeat(Y), repeat(V, U, rows=4)]),
+    "32FC3": RGB[..., ::-1].astype(np.float32) / 255,
     "16UC3": RGB[..., ::-1].astype(np.uint16) * 256,
 }
 
@@ -66,6 +67,23 @@ def test_a_huge_compressed_image_is_refused_by_its_header():
 
 def test_mono_of_twelve_bits_is_not_black():
     assert (rgb_from_image(image("mono16", np.full((8, 12), 3200, np.uint16))) == 200).all()
+
+
+def test_the_bit_depth_is_not_moved_by_a_lamp_or_a_dark_frame():
+    depth, frame = BitDepth(), np.full((200, 300), 800, np.uint16)
+    lamp = frame.copy()
+    lamp[:10, :10] = 4095
+    assert [depth.to_eight_bits(each)[50, 50] for each in (frame, lamp, frame // 8)] == [200, 200, 25]
+    assert depth.to_eight_bits(lamp)[0, 0] == 255
+
+
+def test_data_may_be_longer_only_where_the_rows_are_sure():
+    message = image("rgb8", np.tile(RGB, (3, 1, 1))[:16], height=10)  # the rest of a block of 16 rows
+    assert (rgb_from_image(message) == RGB[0, 0]).all()
+    message = image("rgb8", RGB, padding=12)
+    message.step = 36
+    with pytest.raises(Traffic3DError, match="has 384 bytes, not 288"):
+        rgb_from_image(message)
 
 
 def test_compressed_images_follow_their_format():
@@ -112,6 +130,26 @@ def test_p_stands_in_for_a_missing_k_only_without_distortion():
     assert info(k=[0] * 9).camera(1280, 720).fx == 900
     with pytest.raises(Traffic3DError, match="/front/camera_info has no valid camera matrix"):
         info(k=[np.nan] * 9, d=[-0.3, 0, 0, 0, 0])
+
+
+def test_p_is_used_for_rectified_pictures_that_come_with_the_raw_lens():
+    k, p = [960, 0, 696, 0, 957, 224, 0, 0, 1], [721, 0, 610, 0, 0, 721, 173, 0, 0, 0, 1, 0]
+    calibration = info(width=1242, height=375, k=k, p=p, d=[-0.37, 0.2, 0, 0, -0.07])
+    assert calibration.camera(1242, 375) == Camera(1242, 375, 721, 721, 610, 173)
+
+
+@pytest.mark.parametrize("centre", [(160.5, 120.5), (320, 180), (960, 540), (534, 297), (320, 240)])
+def test_a_k_for_another_size_gives_way_to_p_or_is_refused(centre):
+    k = [500, 0, centre[0], 0, 500, centre[1], 0, 0, 1]
+    assert info(k=k).camera(1280, 720).fx == 900
+    for changes in ({"p": [0] * 12}, {"d": [-0.3, 0, 0, 0, 0]}):
+        with pytest.raises(Traffic3DError, match="not of 1280x720"):
+            info(k=k, **changes)
+
+
+@pytest.mark.parametrize("centre", [(655, 20), (655, -80), (200, 340), (690, 300)])
+def test_a_crop_along_one_axis_runs(centre):
+    assert info(k=[1000, 0, centre[0], 0, 1000, centre[1], 0, 0, 1]).camera(1280, 720).cy == centre[1]
 
 
 def test_a_right_cameras_baseline_is_its_position():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,10 +34,18 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from error
 
 
+class _ToTerminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        errors.print(f"{self.name}: {record.getMessage()}")
+
+
 @contextmanager
 def plain_errors(program: str) -> Iterator[None]:
     """Bad input, or a file that cannot be read or written, ends the program with one line."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it closes files as Ctrl-C does
+    handler, logger = _ToTerminal(logging.WARNING), logging.getLogger("traffic3d_core")
+    handler.name = program
+    logger.addHandler(handler)
     try:
         yield
     except (Traffic3DError, OSError) as error:
@@ -44,3 +53,5 @@ def plain_errors(program: str) -> Iterator[None]:
         raise SystemExit(1) from error
     except KeyboardInterrupt:
         raise SystemExit(130) from None
+    finally:
+        logger.removeHandler(handler)

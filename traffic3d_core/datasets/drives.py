@@ -14,7 +14,7 @@ from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.datasets.kitti import Rig, tracking_sequence
 from traffic3d_core.datasets.kitti_raw import raw_drive, raw_rig
 from traffic3d_core.io.calibration import Calibration, FieldOfView
-from traffic3d_core.io.inputs import read_video
+from traffic3d_core.io.video import read_video
 
 START_NS, PERIOD_NS = 10**9, 10**8  # for sources with no clock. ROS takes time zero to mean "unset"
 _EARTH_RADIUS_M = 6_378_137
@@ -86,7 +86,7 @@ def tracking_moments(root: Path, sequence: str) -> Iterator[Moment]:
 
 def video_moments(path: Path, calibration: Calibration | FieldOfView) -> Iterator[Moment]:
     """A video."""
-    for index, (seconds, rgb) in enumerate(read_video(path)):
+    for frame in read_video(path):
         yield Moment(
-            START_NS + round(seconds * 1e9), Frame(str(index), rgb.view, calibration.camera(rgb.shape[1], rgb.shape[0]))
+            START_NS + round(frame.time_s * 1e9), Frame(str(frame.number), frame.rgb.view, frame.camera(calibration))
         )

@@ -1,32 +1,22 @@
-"""Calibration files: ROS and OpenCV YAML, and KITTI's text."""
+"""Calibration files: which one to read, and KITTI's text."""
 
 from __future__ import annotations
 
-import difflib
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import yaml
 
+from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.calibration import Calibration, FieldOfView
+from traffic3d_core.io.calibration_keys import calibration_from_entries, parse_entries
 from traffic3d_core.io.kitti import parse_matrices
 
 _MAX_BYTES = 1 << 20
-# OpenCV has no fixed names. These are compared in lower case, without underscores.
-_K = "cameramatrix|k|mtx|intrinsics?(matrix)?"
-_D = "dist(ortion)?(coeff?(icient)?s?)?|d"
-_ROS_KEYS = (
-    "camera_matrix",
-    "distortion_coefficients",
-    "distortion_model",
-    "projection_matrix",
-    "image_width",
-    "image_height",
-)
+_FORMATS = "ROS, OpenCV, Kalibr, ORB-SLAM, Autoware and KITTI files"
 
 
 @dataclass(frozen=True)
@@ -34,7 +24,7 @@ class CameraOptions:
     """What the user says about the camera."""
 
     calib: Path | None = None
-    """ROS or OpenCV YAML, or a KITTI file; or for images, a folder with a KITTI file for each."""
+    """A calibration file, or FILE#NAME for one of its cameras; or for images, a folder with a KITTI file for each."""
     fov: float | None = None
     """The horizontal field of view in degrees, if there is no calibration."""
     rectified: bool = False
@@ -59,7 +49,7 @@ class CameraOptions:
         if self.calib is not None and self.fov is not None:
             raise Traffic3DError("give a calibration file or a field of view, not both")
         if self.calib is not None:
-            return read_calibration(self.calib, self.rectified)
+            return read_calibration(self.calib, self.rectified, self.image_topic)
         if self.fov is not None:
             return FieldOfView(self.fov)
         raise Traffic3DError(
@@ -67,25 +57,34 @@ class CameraOptions:
         )
 
 
-def read_calibration(path: Path, is_rectified: bool = False) -> Calibration:
+def file_and_camera(path: Path) -> tuple[Path, str]:
+    """`camchain.yaml#cam1` names one camera of a file."""
+    name, _, camera = path.name.rpartition("#")
+    return (path.with_name(name), camera) if name and not path.exists() else (path, "")
+
+
+def read_calibration(path: Path, is_rectified: bool = False, topic: str | None = None) -> Calibration:
     """A calibration file, for raw images unless `is_rectified`. KITTI's is always for its rectified colour camera."""
+    path, camera = file_and_camera(path)
     if not path.is_file():
         raise Traffic3DError(f"the calibration file {path} {'is a folder' if path.is_dir() else 'does not exist'}")
     if path.stat().st_size > _MAX_BYTES:
         raise Traffic3DError(f"{path} is not a calibration file: it is over 1 MiB")
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        if re.search(r"^\s*(P2|P_rect_02)\b", text, re.MULTILINE) and "opencv-matrix" not in text:
-            return _kitti(text, str(path))
-        return _yaml(text, str(path), is_rectified)
+        if "\0" in (text := path.read_text(encoding="utf-8-sig", errors="replace")):
+            raise ValueError("it is not UTF-8 text")
+        matrices = parse_matrices(text)
+        if any(len(matrices.get(name, ())) > 1 for name in ("P2", "P_rect_02")):
+            return _kitti(matrices, str(path))
+        return calibration_from_entries(parse_entries(text), str(path), is_rectified, camera, topic)
     except Traffic3DError:
         raise
-    except (yaml.YAMLError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-        raise Traffic3DError(f"cannot read the calibration {path}: {' '.join(str(error).split())}") from error
+    except (yaml.YAMLError, ParseError, ValueError, OverflowError, RecursionError) as error:
+        cause = "it is nested without end" if isinstance(error, RecursionError) else " ".join(str(error).split())
+        raise Traffic3DError(f"cannot read the calibration {path}: {cause}. {_FORMATS} are read") from error
 
 
-def _kitti(text: str, source: str) -> Calibration:
-    matrices = parse_matrices(text)
+def _kitti(matrices: dict[str, Array], source: str) -> Calibration:
     width, height = matrices.get("S_rect_02", (0, 0))
     # Its last column is the way to KITTI's reference camera, whose frame these images do not name.
     p = tuple(
@@ -93,30 +92,3 @@ def _kitti(text: str, source: str) -> Calibration:
         for index, value in enumerate(matrices.get("P2", matrices.get("P_rect_02", ())))
     )
     return Calibration(source, (int(width), int(height)) if width else None, p=p, is_rectified=True)
-
-
-def _yaml(text: str, source: str, is_rectified: bool) -> Calibration:
-    # OpenCV's directive is not YAML. The base loader passes over its tags, and builds nothing but strings.
-    document = next(yaml.load_all(re.sub(r"^%YAML.*$", "", text, flags=re.MULTILINE), yaml.BaseLoader), None)
-    if not isinstance(document, dict):
-        raise Traffic3DError(f"{source} is not a ROS or OpenCV YAML calibration, nor a KITTI one")
-    entries = {key.lower().replace("_", ""): value for key, value in document.items()}
-    for key in document:  # other keys are common, but a slip in one of ours would silently lose the lens
-        absent = [name for name in _ROS_KEYS if name.replace("_", "") not in entries]
-        is_known = key in _ROS_KEYS or re.fullmatch(f"{_K}|{_D}", key.lower().replace("_", ""))
-        if not is_known and (meant := difflib.get_close_matches(key, absent, 1, cutoff=0.88)):
-            raise Traffic3DError(f"{source} has the unknown key {key}: did you mean {meant[0]}?")
-
-    def find(pattern: str) -> Any:
-        return next((value for key, value in entries.items() if re.fullmatch(pattern, key)), [])
-
-    def numbers(pattern: str) -> tuple[float, ...]:
-        value = find(pattern)
-        return tuple(np.array(value["data"] if isinstance(value, dict) else value, np.float64).ravel().tolist())
-
-    size = numbers("(image)?width") + numbers("(image)?height") or numbers("imagesize|resolution")
-    is_fisheye = find("fisheye(model)?") in ("1", "true", "True") or find("distortionmodel") == "fisheye"
-    model = "equidistant" if is_fisheye else str(find("distortionmodel") or "plumb_bob")
-    width, height = size or (0, 0)
-    shape = (int(width), int(height)) if size else None
-    return Calibration(source, shape, numbers(_K), numbers(_D), model, numbers("projectionmatrix|p"), is_rectified)

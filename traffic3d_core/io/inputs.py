@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
@@ -16,10 +15,13 @@ from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.io.bags.reader import is_bag
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.files import in_natural_order
-from traffic3d_core.io.images import IMAGE_SUFFIXES, check_size, read_image
+from traffic3d_core.io.images import IMAGE_SUFFIXES, read_image
+from traffic3d_core.io.video import VideoFrame, read_video
 
-PICTURE_SUFFIX = ".overlay.jpg"
-_VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".mkv", ".avi", ".webm", ".m4v", ".mpg", ".ts", ".h264"})
+PICTURE_SUFFIX, VIDEO_SUFFIX = ".overlay.jpg", ".overlay.mp4"
+_VIDEO_SUFFIXES = r"\.(mp4|mov|mkv|avi|webm|m4v|mpe?g|m?ts|m2ts|h?26[45]|hevc|3gp|wmv|asf|flv|ogv|mxf|mjpe?g|y4m|dav)"
+_NOT_MEDIA = r"\.(json|ply|glb|obj|csv|txt|ya?ml|xml|md|html|ini|log|gpx|nmea|srt|db|py|sh|pdf|bin|pcd|np[yz]|lrv|thm)|"
+_LOG = logging.getLogger(__name__)
 
 
 def is_image(path: Path) -> bool:
@@ -29,8 +31,30 @@ def is_image(path: Path) -> bool:
 
 def is_media(path: Path) -> bool:
     """An image or a video. Hidden files and our own pictures are not input."""
-    is_input = not (path.name.startswith(".") or path.name.endswith(PICTURE_SUFFIX))
-    return is_input and path.suffix.lower() in IMAGE_SUFFIXES | _VIDEO_SUFFIXES
+    return _is_users(path) and (is_image(path) or bool(re.fullmatch(_VIDEO_SUFFIXES, path.suffix.lower())))
+
+
+def _is_users(path: Path) -> bool:
+    return not (path.name.startswith(".") or path.name.endswith((PICTURE_SUFFIX, VIDEO_SUFFIX, "_traffic3d")))
+
+
+def _report_left_out(inside: list[Path]) -> None:
+    """Of a folder's contents, whatever may be or hold media, and is not read."""
+    left_out = [
+        path.name + "/" * path.is_dir()
+        for path in inside
+        if _is_users(path) and not (is_media(path) or is_bag(path))
+        if (
+            any(is_media(each) or is_bag(each) for each in path.rglob("*") if _is_users(each.parent))
+            if path.is_dir()
+            else not re.fullmatch(_NOT_MEDIA, path.suffix.lower())
+        )
+    ]
+    if left_out:
+        names = ", ".join(left_out[:5]) + (f" and {len(left_out) - 5} more" if len(left_out) > 5 else "")
+        _LOG.warning(
+            f"{inside[0].parent}: left out {names}. Name a subfolder, or a file of another type, to have it read"
+        )
 
 
 def images_in(folder: Path) -> list[Path]:
@@ -49,11 +73,12 @@ def find_bags(inputs: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     bags, others = [], []
     for given in inputs:
         inside = in_natural_order(given.iterdir()) if given.is_dir() else []
-        found = [path for path in inside if is_bag(path) and not path.name.endswith("_traffic3d")]
+        found = [path for path in inside if is_bag(path) and _is_users(path)]
         if given.exists() and is_bag(given):
             bags.append(given)
             continue
         bags += found
+        _report_left_out(inside)
         if not found or any(map(is_media, inside)):
             others.append(given)
     return bags, others
@@ -90,28 +115,15 @@ class FileFrame(NamedTuple):
 def read_frames(path: Path, options: CameraOptions) -> Iterator[FileFrame]:
     """Each frame of a file."""
     calibration = options.calibration()
-    video = ((f"{path.stem}_{index:06d}", rgb, time_s) for index, (time_s, rgb) in enumerate(read_video(path)))
-    for name, rgb, time_s in [(path.stem, read_image(path), None)] if is_image(path) else video:
+    for frame in _still(path) if is_image(path) else read_video(path):
         try:
-            camera = calibration.camera(rgb.shape[1], rgb.shape[0])
+            camera = replace(frame.camera(calibration), mount_height_m=options.mount_height)
         except Traffic3DError as error:
             raise Traffic3DError(f"{path}: {error}") from error
-        yield FileFrame(name, rgb, replace(camera, mount_height_m=options.mount_height), time_s)
+        name, time_s = (path.stem, None) if is_image(path) else (f"{path.stem}_{frame.number:06d}", frame.time_s)
+        yield FileFrame(name, frame.rgb, camera, time_s)
 
 
-def read_video(path: Path) -> Iterator[tuple[float, Array]]:
-    """The time in seconds and the RGB pixels of each frame, turned as the file says."""
-    import av  # a tenth of a second that stills need not wait
-
-    count = 0
-    try:
-        with av.open(str(path.absolute())) as video:  # absolute, or a name with a colon would be a protocol
-            for frame in video.decode(video=0) if video.streams.video else ():
-                check_size(frame.width, frame.height)
-                rgb = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                yield frame.time or count / float(video.streams.video[0].guessed_rate or 25), np.ascontiguousarray(rgb)
-                count += 1
-    except av.FFmpegError as error:
-        raise Traffic3DError(f"cannot read frame {count} of {path} as video: {error.strerror}") from error
-    if not count:
-        raise Traffic3DError(f"{path} is not an image, and has no video frames")
+def _still(path: Path) -> list[VideoFrame]:
+    rgb = read_image(path)
+    return [VideoFrame(0, 0, rgb, (rgb.shape[1], rgb.shape[0]))]

@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import bz2
 import io
-import shutil
 import sqlite3
 import struct
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import lz4.frame
-import zstandard
 from mcap.records import Channel, Message, Schema
 from mcap.stream_reader import StreamReader
 
 from traffic3d_core.io.bags.types import full_name
 
 _ROS1_MAGIC = b"#ROSBAG V2.0\n"
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 class Record(NamedTuple):
@@ -35,15 +31,8 @@ class Record(NamedTuple):
 
 def scan(path: Path) -> Iterator[Record]:
     """The messages of an mcap, sqlite3 or ROS 1 file. Where the file is damaged, it raises what its library does."""
-    if path.suffix == ".zstd":
-        with tempfile.TemporaryDirectory() as folder:
-            with zstandard.open(path) as packed, Path(folder, path.stem).open("wb") as plain:
-                shutil.copyfileobj(packed, plain)
-            yield from scan(Path(folder, path.stem))
-    elif path.suffix in (".mcap", ".db3"):
-        for record in _mcap(path) if path.suffix == ".mcap" else _sqlite(path):
-            is_packed = record.data.startswith(_ZSTD_MAGIC)  # CDR begins with a zero
-            yield record._replace(data=zstandard.decompress(record.data)) if is_packed else record
+    if path.suffix in (".mcap", ".db3"):
+        yield from _mcap(path) if path.suffix == ".mcap" else _sqlite(path)
     else:
         with path.open("rb") as file:
             if file.read(len(_ROS1_MAGIC)) != _ROS1_MAGIC:

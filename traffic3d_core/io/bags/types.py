@@ -17,15 +17,24 @@ from traffic3d_core.io.messages.bulk import Bulk
 
 _CORE = Path(__file__).resolve().parents[2]
 _DEFINITIONS = _CORE / "msg" if (_CORE / "msg").is_dir() else _CORE.parent / "msg"  # installed, or in a checkout
+_OTHERS = {  # images in other packages' types
+    "ffmpeg_image_transport_msgs/msg/FFMPEGPacket": "std_msgs/Header header\nint32 width\nint32 height\n"
+    "string encoding\nuint64 pts\nuint8 flags\nbool is_bigendian\nuint8[] data",
+    **dict.fromkeys(
+        ("foxglove_msgs/msg/CompressedVideo", "foxglove_msgs/msg/CompressedImage"),
+        "builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format",
+    ),
+}
 
 
 @cache
 def typestore() -> Typestore:
-    """Jazzy's types, ours, and those of vision_msgs that we write."""
+    """Jazzy's types, ours, those of vision_msgs that we write, and others that hold images."""
     store = get_typestore(Stores.ROS2_JAZZY)
+    texts = dict(_OTHERS)
     for package, folder in (("traffic3d_ros", _DEFINITIONS), ("vision_msgs", _DEFINITIONS / "vision_msgs")):
-        texts = {f"{package}/msg/{path.stem}": path.read_text() for path in sorted(folder.glob("*.msg"))}
-        store.register({name: kind for name, text in texts.items() for kind in get_types_from_msg(text, name).values()})
+        texts |= {f"{package}/msg/{path.stem}": path.read_text() for path in sorted(folder.glob("*.msg"))}
+    store.register({name: kind for name, text in texts.items() for kind in get_types_from_msg(text, name).values()})
     return store
 
 

@@ -15,7 +15,7 @@ from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.io.calibration import Calibration, Calibrations
-from traffic3d_core.io.images import as_rgb, check_size, decode_image, to_eight_bits
+from traffic3d_core.io.images import BitDepth, as_rgb, check_size, decode_image
 from traffic3d_core.io.messages import New
 
 # OpenCV names a mosaic by its second row's second and third pixels, and ROS by its first four.
@@ -37,6 +37,7 @@ _COLOURS: dict[str, tuple[int, int | None]] = {
 _ENCODINGS = {
     **{f"{name}{8 * size}": (*layout, size) for name, layout in _COLOURS.items() for size in (1, 2)},
     **{f"{8 * size}uc{count}": (*_COLOURS[name], size) for count, name in ((3, "bgr"), (4, "bgra")) for size in (1, 2)},
+    "32fc3": (*_COLOURS["bgr"], 4),
     "8uc1": (*_COLOURS["mono"], 1),  # 16UC1 is depth
     **dict.fromkeys(("yuv422", "uyvy"), (2, cv2.COLOR_YUV2RGB_UYVY, 1)),
     **dict.fromkeys(("yuv422_yuy2", "yuyv"), (2, cv2.COLOR_YUV2RGB_YUY2, 1)),
@@ -55,10 +56,10 @@ def as_bytes(values: Array) -> array.array[int]:
     return data
 
 
-def rgb_from_image(message: Any) -> Array:
+def rgb_from_image(message: Any, depth: BitDepth | None = None) -> Array:
     """An Image or a CompressedImage as H×W×3 uint8 RGB."""
     if hasattr(message, "format"):
-        return _decompress(message)
+        return _decompress(message, depth)
     encoding = message.encoding.lower()
     if encoding not in _ENCODINGS:
         raise Traffic3DError(f"the encoding {message.encoding!r} cannot be read: publish RGB, BGR, mono, Bayer or YUV")
@@ -66,23 +67,32 @@ def rgb_from_image(message: Any) -> Array:
     channels, conversion, size = _ENCODINGS[encoding]
     rows = message.height * {"nv12": 3, "nv21": 3, "nv24": 6}.get(encoding, 2) // 2
     row_bytes = message.width * channels * size
-    if message.step < row_bytes or len(message.data) < rows * message.step:
+    if message.step < row_bytes or not _fills(len(message.data), rows, message.step, rows == message.height):
         raise Traffic3DError(
             f"a {message.width}x{message.height} {message.encoding} image needs {rows} rows of {row_bytes} bytes, "
-            f"but its step is {message.step} and it has {len(message.data)} bytes"
+            f"but its step is {message.step} and it has {len(message.data)} bytes, not {rows * message.step}"
         )
     if encoding == "nv24":
         return _from_nv24(message)
-    dtype = np.dtype(f"{'>' if message.is_bigendian else '<'}u{size}")
+    dtype = np.dtype(f"{'>' if message.is_bigendian else '<'}{'f' if size == 4 else 'u'}{size}")
     values = np.ndarray(
         (rows, message.width, channels), dtype, message.data, strides=(message.step, channels * size, size)
     )
     # Alpha is full-scale even where the colours are not.
-    pixels = to_eight_bits(values[..., :3] if size == 2 else values)
+    pixels = (depth or BitDepth()).to_eight_bits(values[..., :3] if size > 1 else values)
     try:
         return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
     except cv2.error as error:
         raise Traffic3DError(f"a {message.encoding} image cannot be {message.width}x{message.height}") from error
+
+
+def _fills(size: int, rows: int, step: int, is_one_plane: bool) -> bool:
+    """Whether the data is these rows, with at most the rest of a page, or of an encoder's block of rows, after them.
+
+    Anything longer may have padding in each row that the step leaves out, which would shear the picture.
+    """
+    padded = [-(-rows // block) * block * step for block in (16, 32, 64) if is_one_plane]
+    return 0 <= size - rows * step < rows or (size % rows > 0 and size in (*padded, -(-rows * step // 4096) * 4096))
 
 
 def _from_nv24(message: Any) -> Array:
@@ -93,17 +103,22 @@ def _from_nv24(message: Any) -> Array:
     return cv2.transform(np.concatenate([luma, chroma], axis=2), _RGB_FROM_YUV)
 
 
-def _decompress(message: Any) -> Array:
+def demosaiced(grey: Array, form: str) -> Array:
+    """As RGB, by the Bayer pattern that a format names, if any."""
+    mosaic = re.search("|".join(_MOSAICS), form)
+    return cv2.cvtColor(grey, _MOSAICS[mosaic[0]]) if mosaic else as_rgb(grey)
+
+
+def _decompress(message: Any, depth: BitDepth | None) -> Array:
     if "compressedDepth" in message.format or message.format.startswith(("16UC1", "32FC1")):
         raise Traffic3DError(f"{message.format!r} is depth, not a camera's picture")
     try:
-        pixels = decode_image(io.BytesIO(message.data))
+        pixels = decode_image(io.BytesIO(message.data), depth)
     except Traffic3DError as error:
         raise Traffic3DError(f"cannot decode the {message.format!r} image: {error}") from error
     if "compressed rgb" in message.format and pixels.ndim == 3:  # given to an encoder that took it for BGR
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-    mosaic = re.match("|".join(_MOSAICS), message.format)
-    return cv2.cvtColor(pixels, _MOSAICS[mosaic[0]]) if mosaic and pixels.ndim == 2 else as_rgb(pixels)
+    return demosaiced(pixels, message.format) if pixels.ndim == 2 else pixels
 
 
 def image_message(new: New, header: Any, pixels: Array) -> Any:
@@ -125,11 +140,10 @@ class CameraFrame:
     """Of the camera, in the frame that the header names."""
 
 
-def camera_frame(message: Any, calibrations: Calibrations, mount_height_m: float | None) -> CameraFrame:
-    """From an Image or a CompressedImage."""
-    rgb = rgb_from_image(message)
+def camera_frame(header: Any, rgb: Array, calibrations: Calibrations, mount_height_m: float | None) -> CameraFrame:
+    """With the calibration that fits its size."""
     calibration, camera = calibrations.fitting(rgb.shape[1], rgb.shape[0])
-    return CameraFrame(message.header, rgb, replace(camera, mount_height_m=mount_height_m), calibration.position)
+    return CameraFrame(header, rgb, replace(camera, mount_height_m=mount_height_m), calibration.position)
 
 
 def names_rectified_images(topic: str) -> bool:
