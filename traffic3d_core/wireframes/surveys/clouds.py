@@ -6,7 +6,9 @@ import io
 import re
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import laspy
 import numpy as np
@@ -19,6 +21,7 @@ from traffic3d_core.io.ply import PLY_COMMENT
 from traffic3d_core.wireframes.cloud import BuildingCloud
 from traffic3d_core.wireframes.roof_classes import Origin, Part, Thing
 from traffic3d_core.wireframes.surveys.survey import MOST_POINTS, Survey, SurveyOptions
+from traffic3d_core.wireframes.surveys.units import Units, las_units, split_unit, stated_units
 
 _TEXT_SUFFIXES, _LAS_SUFFIXES = (".xyz", ".txt", ".csv", ".pts", ".asc"), (".las", ".laz")
 CLOUD_SUFFIXES = (".ply", *_LAS_SUFFIXES, *_TEXT_SUFFIXES)
@@ -26,9 +29,22 @@ _MOST_TEXT_BYTES = 2**30
 _LAS_BUILDING, _LAS_UNSORTED = 6, (0, 1, 12)
 _NUMBERS = re.compile(r'^[ \t"]*[-+]?(?:\.?\d|nan\b|inf\b)\S*[ \t,;]+\S.*$', re.MULTILINE | re.IGNORECASE)
 _EMPTY_ROW = re.compile(r"\n[ \t,;]+(?=\n|$)")
+_AXES = (
+    "(pos(ition)?|point|coord|utm)?_?x(_?coord(inate)?)?|e|(utm_?)?east(ing)?|rechtswert",
+    "(pos(ition)?|point|coord|utm)?_?y(_?coord(inate)?)?|n|(utm_?)?north(ing)?|hochwert",
+    "(pos(ition)?|point|coord|utm)?_?z(_?coord(inate)?)?|h|up|height|elev(ation)?|alt(itude)?|h(ö|oe)he",
+)
+_DEGREES = "lat(itude)?|lon(g|gitude)?|lng"
 
-Columns = tuple[list[str], Callable[[list[int]], Iterable[Array]]]
-"""The names that the file gives its columns, and a way to get some of them by their places."""
+
+class Columns(NamedTuple):
+    """What a file holds."""
+
+    names: list[str]
+    read: Callable[[list[int]], Iterable[Array]]
+    """Gives some of them, by their places."""
+    units_m: Units
+    """That the file declares for x, y and z, other than in the names."""
 
 
 def read_cloud(path: Path, options: SurveyOptions) -> Survey:
@@ -40,12 +56,17 @@ def read_cloud(path: Path, options: SurveyOptions) -> Survey:
             rows = ply["vertex"].data
             _check_count(path, len(rows))
             names = list(rows.dtype.names)
-            columns: Columns = names, lambda places: (rows[names[place]] for place in places)
+            units_m = stated_units("\n".join([*ply.comments, *ply.obj_info]))
+            columns = Columns(names, lambda places: (rows[names[place]] for place in places), units_m)
             if PLY_COMMENT in ply.comments:
                 return _own_cloud(path, rows, options)
         else:
             columns = _las(path) if suffix in _LAS_SUFFIXES else _text(path)
-        return Survey.of(path.stem, _labelled(path, columns, options.roof_classes), options)
+        axes, units_m = _axes(path, columns)
+        cloud = _labelled(path, columns, axes, options.roof_classes)
+        scale = np.array(units_m if options.unit_m == 1 else (1, 1, 1))  # the user's word stands
+        survey = Survey.of(path.stem, replace(cloud, xyz=cloud.xyz * scale), options)
+        return replace(survey, levelling=survey.levelling * scale)
     except Traffic3DError:
         raise
     except (PlyParseError, laspy.LaspyException, LookupError, ValueError, RuntimeError, MemoryError) as error:
@@ -70,7 +91,8 @@ def _las(path: Path) -> Columns:
     if len(points) < promised:
         raise Traffic3DError(f"{path} is cut off: it has {len(points):,} of its {promised:,} points")
     names = ["x", "y", "z", *list(points.point_format.dimension_names)[3:]]
-    return names, lambda places: (np.asarray(points[names[place]]) for place in places)
+    units_m = las_units(path, points.header)
+    return Columns(names, lambda places: (np.asarray(points[names[place]]) for place in places), units_m)
 
 
 def _text(path: Path) -> Columns:
@@ -85,10 +107,15 @@ def _text(path: Path) -> Columns:
     row, rows = first[0].partition("#")[0].strip(), _EMPTY_ROW.sub("", text[first.start() :])
     has_spaces = re.search(r'[\d"] +["\d+-]', row)
     delimiter = ";" if ";" in row else None if has_spaces else "\t" if "\t" in row else ","
-    headers = (
-        [re.sub(r"\W+", "_", re.sub(r"\(.*|\[.*", "", name)).strip("_") for name in line.lstrip("#/ ").split(delimiter)]
-        for line in text[: first.start()].lower().splitlines()
-    )
+    preamble = text[: first.start()].lower()
+    lines = (re.sub(r"\s+(?=[(\[])", "", line.lstrip("#/ ")) for line in preamble.splitlines())
+    headers = [
+        [name.strip(' "') for name in re.findall(r'"[^"]*"|\S+', line)] if delimiter is None else line.split(delimiter)
+        for line in lines
+    ]
+    width = len(row.split(delimiter))
+    # A title may have such a word too, so a header has all three axes, or else a name for each column.
+    named = [names for names in headers if None not in _places(names)] + [n for n in headers if len(n) == width]
 
     def columns(places: list[int]) -> Array:
         with warnings.catch_warnings():
@@ -96,12 +123,33 @@ def _text(path: Path) -> Columns:
             lines = io.BytesIO((rows if delimiter == "," else rows.replace(",", ".")).encode())
             return np.loadtxt(lines, delimiter=delimiter, usecols=places, quotechar='"', ndmin=2, encoding="utf-8").T
 
-    return next((names for names in headers if set("xyz") <= set(names)), []), columns
+    return Columns(named[0] if named else [], columns, stated_units(preamble))
 
 
-def _labelled(path: Path, found: Columns, roof_classes: str | None) -> BuildingCloud:
-    names, columns = [name.lower().removeprefix("scalar_") for name in found[0]], found[1]
-    axes = [names.index(axis) for axis in "xyz"] if set("xyz") <= set(names) else [0, 1, 2]
+def _places(names: list[str]) -> list[int | None]:
+    """Of x, y and z. A column of that very name comes before one of another spelling."""
+    plain = [split_unit(name)[0] for name in names]
+    return [
+        plain.index(axis) if axis in plain else next((i for i, n in enumerate(plain) if re.fullmatch(spelt, n)), None)
+        for axis, spelt in zip("xyz", _AXES, strict=True)
+    ]
+
+
+def _axes(path: Path, found: Columns) -> tuple[list[int], Units]:
+    """The places of x, y and z, and their units in metres."""
+    places = [place for place in _places(found.names) if place is not None]
+    if len(places) == 3:
+        x, y, z = (split_unit(found.names[at])[1] or unit for at, unit in zip(places, found.units_m, strict=True))
+        return places, (x, y, z)
+    if any(re.fullmatch(_DEGREES, split_unit(name)[0]) for name in found.names):
+        raise Traffic3DError(f"{path} has latitudes and longitudes: project it to metres, such as UTM")
+    if any(place not in (None, axis) for axis, place in enumerate(_places(found.names))):
+        raise Traffic3DError(f"{path} has the columns {', '.join(found.names)}: name three of them x, y and z")
+    return [0, 1, 2], found.units_m
+
+
+def _labelled(path: Path, found: Columns, axes: list[int], roof_classes: str | None) -> BuildingCloud:
+    names, columns = [split_unit(name)[0].removeprefix("scalar_") for name in found.names], found.read
     wanted = (roof_classes or "roof_class").lower()
     if wanted in names or (wanted.isdecimal() and int(wanted) > 3):
         *xyz, part = columns([*axes, names.index(wanted) if wanted in names else int(wanted) - 1])

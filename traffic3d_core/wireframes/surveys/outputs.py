@@ -15,10 +15,9 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.bags.types import new, serialize
 from traffic3d_core.io.bags.writer import BagWriter
-from traffic3d_core.io.files import check_replaceable, write_whole
+from traffic3d_core.io.files import check_replaceable, claimed, not_ours, write_whole
 from traffic3d_core.io.messages.markers import lines_marker
 from traffic3d_core.io.messages.transforms import header_message, transform_message
 from traffic3d_core.wireframes.cloud import BuildingCloud
@@ -89,33 +88,39 @@ def write_buildings(out: Path, survey: Survey, buildings: Sequence[Building]) ->
     files = {out / f"{building.name}.png": _png(building) for building in buildings}
     files |= {out / f"{b.name}.obj": encode_obj(own) for b, own in zip(buildings, restored, strict=True) if own}
     files[index := out / f"{survey.name}.json"] = msgspec.json.format(msgspec.json.encode(document), indent=0) + b"\n"
+    with claimed(out / survey.name):
+        _replace(files, index, bag := out / f"{survey.name}{MARKERS_SUFFIX}")
+        if wireframes := [building.wireframe for building in buildings if building.wireframe]:
+            _write_markers(bag, survey, wireframes)
+
+
+def _replace(files: dict[Path, bytes], index: Path, bag: Path) -> None:
     check_replaceable(index, _MARK.encode())
-    earlier, bag = _earlier_files(index), out / f"{survey.name}{MARKERS_SUFFIX}"
+    earlier = _earlier_files(index)
     for path in (*files, *earlier):
         check_replaceable(path, _MARK.encode())
-    if bag.exists() and {path.name for path in bag.iterdir()} - {"metadata.yaml", f"{bag.name}.mcap"}:
-        raise Traffic3DError(f"{bag} exists and is not a Traffic3D result: move it, or choose another --out")
+    if bag.exists():
+        is_alone = {path.name for path in bag.iterdir()} <= {"metadata.yaml", f"{bag.name}.mcap"}
+        if not (is_alone and all(_TOPIC.encode() in path.read_bytes() for path in bag.glob("metadata.yaml"))):
+            raise not_ours(bag)
 
-    out.mkdir(parents=True, exist_ok=True)
     for path in earlier:
         path.unlink(missing_ok=True)
     if bag.exists():
         shutil.rmtree(bag)
     for path, data in files.items():
         write_whole(path, data)
-    if wireframes := [building.wireframe for building in buildings if building.wireframe]:
-        _write_markers(bag, survey, wireframes)
 
 
 def _write_markers(folder: Path, survey: Survey, wireframes: list[Wireframe]) -> None:
     """In a level frame among the buildings, since RViz draws in float32, which is half a metre coarse in UTM."""
     origin = np.concatenate([own.vertices for own in wireframes]).mean(0).round()
-    header, unit_m = header_message(new, 0, _FRAME), np.linalg.norm(survey.levelling[0])
+    header = header_message(new, 0, _FRAME)
     markers = [
         lines_marker(new, header, "roofs", (own.segments - origin).reshape(-1, 3), _ORANGE, number)
         for number, own in enumerate(wireframes, 1)
     ]
-    turn = survey.levelling.T / unit_m
+    turn = (survey.levelling / np.linalg.norm(survey.levelling, axis=0)).T
     link = transform_message(new, header_message(new, 0, survey.frame_id), _FRAME, turn, turn @ origin)
     with BagWriter(folder) as writer:
         writer.write(0, [("/tf_static", serialize(new("tf2_msgs/TFMessage", transforms=[link])))])
