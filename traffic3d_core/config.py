@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.inference.manifest import SHIPPED_MODEL
 from traffic3d_core.models.architecture import OperatingPoint
+
+_SHIPPED_MODEL = Path(__file__).parent / "weights"
 
 
 def setting(default: Any, description: str, limits: tuple[float, float] | None = None) -> Any:
@@ -46,6 +47,7 @@ class PipelineConfig:
     threads: int = setting(0, "CPU threads for the network. 0 means one a core, up to four.", (0, 256))
     latency_budget_ms: float = setting(50.0, "How long the pipeline may take for a frame, under auto.", (1, 10_000))
     meshes: bool = setting(False, "Give each vehicle a mesh, which also takes its cuboid's place in the cloud.")
+    tracking: bool = setting(True, "Give the road users of a sequence stable ids, filtered poses and velocities.")
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -53,4 +55,4 @@ class PipelineConfig:
     @property
     def model_folder(self) -> Path:
         """`model`, or the shipped one."""
-        return Path(self.model or SHIPPED_MODEL).expanduser()
+        return Path(self.model or _SHIPPED_MODEL).expanduser()

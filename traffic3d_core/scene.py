@@ -132,6 +132,13 @@ class Cloud:
     """The id of each point's node."""
     point_features: Callable[[], Array] = field(repr=False)
 
+    @classmethod
+    def on(
+        cls, nodes: Primitives, xyz: Array, row: Array, motions: Motions | None, embed: Callable[[], Array]
+    ) -> Cloud:
+        """From points, the row of each one's node, and a function that gives the nodes' embeddings."""
+        return cls(xyz, nodes.label.astype(np.uint8)[row], node_ids(len(nodes), motions)[row], lambda: embed()[row])
+
     def __len__(self) -> int:
         return len(self.xyz)
 
@@ -178,16 +185,21 @@ class Scene:
     is_metric: bool
     """False under the paper's geometry."""
     pictures: Pictures = field(repr=False)
-    operating_point: str = "balanced"
-    """The one that gave it."""
-    meshes: Meshes | None = None
+    ground_frame: Ground
+    """The plane that the nodes were placed on: `ground`, or else the last one seen, or a level one."""
+    operating_point: str
+    meshes: Meshes | None
     """None unless they were asked for."""
-    motions: Motions | None = None
-    """None unless it went through a tracker."""
+    motions: Motions | None
+    """None unless it was tracked."""
+    time_s: float | None
+    frame_id: str
+    odom_from_camera: Array | None
+    """The camera's 4×4 pose; None when it is unknown."""
 
     @property
     def road_users(self) -> int:
-        """How many of the first nodes are."""
+        """Their number. They are the first nodes."""
         return int(np.count_nonzero(classes.IS_OBJECT[self.primitives.label]))
 
     @cached_property
@@ -202,14 +214,10 @@ class Scene:
 
     def shifted(self, offset: Array) -> Scene:
         """With the graph, the ground and the cloud in a parallel frame, in which the camera is at `offset`."""
-        ground = self.ground and Ground(self.ground.normal, self.ground.height - float(self.ground.normal @ offset))
+        plane = Ground(self.ground_frame.normal, self.ground_frame.height - float(self.ground_frame.normal @ offset))
         cloud = replace(self.cloud, xyz=self.cloud.xyz + offset.astype(np.float32))
-        return replace(
-            self,
-            ground=ground,
-            primitives=replace(self.primitives, center=self.primitives.center + offset),
-            cloud=cloud,
-        )
+        nodes = replace(self.primitives, center=self.primitives.center + offset)
+        return replace(self, ground=self.ground and plane, ground_frame=plane, primitives=nodes, cloud=cloud)
 
     @cached_property
     def mesh_vertices(self) -> Array:
