@@ -18,3 +18,7 @@ class StampedFrame:
     frame_id: str = ""
     odom_from_camera: Array | None = None
     """The 4×4 pose of the optical frame, in a fixed frame whose z is up."""
+    odom_from_ground: Array | None = None
+    """In its place, if the camera's height and tilt on the vehicle are not known: the pose of its ground frame."""
+    base_from_camera: Array | None = None
+    """The mounting that the TF tree gives, to check against the measured one."""

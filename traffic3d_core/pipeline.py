@@ -26,12 +26,13 @@ from traffic3d_core.outputs.static_scene import add_static_scene
 from traffic3d_core.paper.pipeline import paper_scene
 from traffic3d_core.perception.graph import metric_graph
 from traffic3d_core.perception.ground import GroundEstimate
-from traffic3d_core.perception.health import is_blank_thumbnail
+from traffic3d_core.perception.health import check_health
 from traffic3d_core.perception.maps import Maps
 from traffic3d_core.perception.meshes import vehicle_meshes
 from traffic3d_core.perception.observation import Observation
 from traffic3d_core.perception.preprocess import network_inputs
 from traffic3d_core.perception.road_users import locate_road_users
+from traffic3d_core.perception.user_mask import UserMask
 from traffic3d_core.scene import Cloud, Primitives, Scene
 
 _view = lru_cache(maxsize=24)(View)
@@ -70,10 +71,10 @@ class Pipeline:
         outputs = networks.image(name)(() if config.meshes else ("features",), **inputs)
         done("image network")
         maps = Maps.from_network({key: batch[0] for key, batch in outputs.items()}, view.camera, networks.tuning)
-        is_blank = is_blank_thumbnail((inputs | outputs)["thumbnail"][0])
-        maps = maps.emptied() if is_blank else maps
+        maps = mask.apply(maps, view) if (mask := self._mask) else maps
+        health, maps = check_health(maps, (inputs | outputs)["thumbnail"][0])
         if config.geometry == "paper" or networks.architecture.is_paper:
-            return Observation(frame, config, name, view, is_blank, maps, *_NOT_LOCATED, is_metric=False)
+            return Observation(frame, config, name, view, health, maps, *_NOT_LOCATED, is_metric=False)
         maps, ground, objects, cues = locate_road_users(maps, networks.graph, config.min_score, networks.tuning)
         done("road users and ground")
         meshes = None
@@ -82,7 +83,7 @@ class Pipeline:
             meshes, objects = vehicle_meshes(head, outputs["features"], objects, view, vertices, networks.tuning)
             done("vehicle network")
         seconds = time.monotonic() - start_s
-        return Observation(frame, config, name, view, is_blank, maps, ground, objects, cues, meshes, seconds=seconds)
+        return Observation(frame, config, name, view, health, maps, ground, objects, cues, meshes, seconds=seconds)
 
     def describe(self, seen: Observation) -> Scene:
         """The outputs: the static scene, the relations and the cloud. Per-pixel ones are made on first use."""
@@ -122,7 +123,7 @@ class Pipeline:
                 raise Traffic3DError(f"{folder} gives no meshes: it has no vehicle head at {name}")
             if config.meshes:
                 self.networks.vehicles(name)
-        self.config = config
+        self.config, self._mask = config, UserMask(config.ego_mask) if config.ego_mask else None
 
 
 def _camera_for(rgb: Array, camera: Camera) -> Camera:

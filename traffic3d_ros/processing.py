@@ -12,6 +12,7 @@ import numpy as np
 from rclpy.node import Node
 
 from traffic3d_core import PipelineConfig, Stream, Traffic3DError
+from traffic3d_core.perception.health import EXPLANATIONS, OK
 from traffic3d_ros.diagnostics import ERROR, WARN, Problem, Rate
 from traffic3d_ros.inputs import Inputs
 from traffic3d_ros.outputs import Outputs
@@ -32,7 +33,7 @@ class Processing:
         self.outputs = Outputs(node, settings.view_frame)
         self._done, self._failed = Rate(), Rate()
         self._latencies_s: deque[float] = deque(maxlen=200)
-        self._failure, self._operating_point, self._velocity = "", "", ""
+        self._failure, self._operating_point, self._velocity, self._health = "", "", "", ""
         self._last_problems: list[Problem] = []
         self._time_s: float | None = None
         self._repeats = 0
@@ -64,10 +65,10 @@ class Processing:
         self._busy_since_s = None
 
     def _answer(self, message: Any) -> None:
-        ego, problems = self.inputs.ego, []
+        ego = self.inputs.ego
         frame = ego.locate(self.inputs.decode(message), self.inputs.options.mount_pose)
-        scene = self.pipeline.describe(seen := self.stream.update(self.pipeline.observe(frame)))
-        self.outputs.publish(frame, scene)
+        self.outputs.publish(frame, scene := self.stream.process(frame))
+        problems = [Problem(WARN, warning) for warning in scene.warnings]
         self._velocity = "none"
         if scene.motions:
             self._velocity = f"relative: {ego.missing}" if ego.missing else "over the ground"
@@ -76,11 +77,11 @@ class Processing:
                 problems.append(Problem(WARN, f"velocity is relative, because {ego.missing}"))
             if self._repeats > 3:
                 problems.append(Problem(WARN, "the images' stamps do not advance, so nothing can be tracked"))
-        if seen.is_blank:
-            problems.append(Problem(ERROR, "the picture is blank: the camera is covered or blinded"))
+        if scene.health != OK:
+            problems.append(Problem(ERROR, EXPLANATIONS[scene.health]))
         elif scene.is_metric and scene.ground is None:
             problems.append(Problem(WARN, "no road is in view, so positions are less sure"))
-        self._operating_point, self._last_problems = scene.operating_point, problems
+        self._operating_point, self._health, self._last_problems = scene.operating_point, scene.health, problems
 
     def problems(self) -> Iterator[Problem]:
         """With the inputs, and with the last frames."""
@@ -101,6 +102,7 @@ class Processing:
             "image_topic": self.inputs.image_topic,
             "backend": self.pipeline.networks.backend,
             "operating_point": self._operating_point or self.pipeline.config.operating_point,
+            "health": self._health,
             "velocity": self._velocity,
             "input_rate_hz": f"{self.inputs.rate.hz:.1f}",
             "output_rate_hz": f"{self._done.hz:.1f}",

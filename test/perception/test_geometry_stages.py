@@ -45,7 +45,7 @@ def test_an_exact_detection_lifts_to_its_box_even_when_cut_off(seed, camera):
     ray = camera.rays((box[:, :2] + box[:, 2:]) / 2)
     heading = ground.azimuths(true.rotation[:, :, 0]) - ground.azimuths(ray)
     cut = cut_sides(box, camera, np.array([camera.height]))
-    found = Detections(true.label, true.score, box, cut, heading, true.size, true.center[:, 2] - 1)
+    found = Detections(true.label, true.score, box, cut, heading, true.size, true.center[:, 2] - 1, np.zeros(1))
     lifted, _ = lift(found, GroundEstimate(ground, True, False), camera)
     assert np.linalg.norm(lifted.center - true.center) < (0.4 if cut.any() else 0.15)  # the depth given is only rough
     np.testing.assert_allclose(lifted.rotation, true.rotation, atol=1e-6)

@@ -35,7 +35,8 @@ class BagToBag:
         """Process every frame in order. `advance` is called after each, with the number that there are."""
         if job.is_finished(repr(self)):
             return Outcome(f"{job.bag}: already done, in {job.folder}")
-        stream, frames, causes, unplaced = OverlappedStream(job.config), 0, [], []
+        stream, frames, causes = OverlappedStream(job.config), 0, []
+        unplaced: list[str] = []
 
         def drop(_: BagImage, error: Traffic3DError) -> None:
             causes.append(str(error))
@@ -49,9 +50,9 @@ class BagToBag:
         def encode(image: BagImage, frame: CameraFrame, scene: Scene) -> tuple[int, list[tuple[str, Serialised]]]:
             result = Result(new, frame.header, frame.rgb, scene, frame.position)
             built = {"/tf": ground_frame_message(result, VIEW_FRAME)}
-            if scene.odom_from_camera is not None and "points" in self.topics:
+            if (pose := result.scene.odom_from_camera) is not None and "points" in self.topics:
                 header = header_message(new, stamp_ns(frame.header), images.ego.frame_id)
-                built[CAMERA_POSE_TOPIC] = odometry_message(new, header, result.header.frame_id, scene.odom_from_camera)
+                built[CAMERA_POSE_TOPIC] = odometry_message(new, header, result.header.frame_id, pose)
             built |= {f"/traffic3d/{name}": OUTPUTS[name].build(result) for name in OUTPUTS if name in self.topics}
             return image.record.time_ns, [(topic, serialize(message)) for topic, message in built.items() if message]
 

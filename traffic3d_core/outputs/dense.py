@@ -10,6 +10,7 @@ import numpy as np
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.outputs.obstacles import free_ground, obstacles
+from traffic3d_core.perception.health import OK
 from traffic3d_core.perception.observation import Observation
 
 
@@ -61,5 +62,5 @@ class SourcePictures:
         )
 
     def free_ground(self) -> Array:
-        """Points on the ground plane."""
-        return free_ground(self.maps, self.seen.ground.seen_plane)
+        """Points on the ground plane. A camera that cannot see clears nothing."""
+        return free_ground(self.maps, self.seen.ground.seen_plane if self.seen.health == OK else None)

@@ -43,6 +43,8 @@ class Detections(Table):
     size: Array
     depth_m: Array
     """Of the visible surface."""
+    flip_chance: Array
+    """That the heading is the back, and not the front."""
 
 
 def detect(maps: Maps, min_score: float, tuning: Tuning) -> Detections:
@@ -153,7 +155,7 @@ def _cells(pixels: Array) -> tuple[Array, Array]:
 
 
 def _detections(maps: Maps, label: Array, score: Array, box: Array, values: Array) -> Detections:
-    heading, _ = decode_heading(values[:, layout.HEADING])
+    heading, clarity = decode_heading(values[:, layout.HEADING])
     size = c.TYPICAL_SIZES_M[label] * np.exp(np.clip(values[:, layout.SIZE], -0.7, 0.7))
 
     pixels = probes(box)
@@ -162,5 +164,6 @@ def _detections(maps: Maps, label: Array, score: Array, box: Array, values: Arra
     hidden = (inside & (box[:, 3] > box[:, None, 3])[:, None]).any(axis=2)  # a box that ends lower is nearer
     weight = np.where(c.IS_OBJECT[maps.labels[cells]], 1, 0.02) * np.where(hidden, 0.05, 1)
     depth_m = np.exp((np.log(maps.depth_m[cells]) * weight).sum(axis=1) / weight.sum(axis=1))
+    flip_chance = np.clip((1 - clarity) / 2, 0.02, 0.5)  # the mean of cos a is 1 less twice that chance
     floor_px = maps.bonnet_row[cells[1]].min(axis=1) * layout.CELL_PX
-    return Detections(label, score, box, cut_sides(box, maps.camera, floor_px), heading, size, depth_m)
+    return Detections(label, score, box, cut_sides(box, maps.camera, floor_px), heading, size, depth_m, flip_chance)

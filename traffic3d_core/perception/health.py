@@ -7,8 +7,22 @@ import numpy as np
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.view import halve
+from traffic3d_core.perception.maps import Maps
 
 _MIN_CONTRAST, _MIN_EDGE = 2.0, 12  # in grey levels; less is a covered or blinded camera
+
+
+OK, BLANK, FROZEN = "ok", "blank", "frozen"
+EXPLANATIONS = {
+    BLANK: "the picture is blank: the camera is covered or blinded",
+    FROZEN: "the picture is frozen: the frames are identical while the odometry moves",
+}
+"""For the diagnostics: each cause that a scene's `health` can name."""
+
+
+def check_health(maps: Maps, thumbnail: Array) -> tuple[str, Maps]:
+    """OK, or why the camera cannot see; and the maps without what it cannot have seen."""
+    return (BLANK, maps.emptied()) if is_blank_thumbnail(thumbnail) else (OK, maps)
 
 
 def is_blank(rgb: Array) -> bool:

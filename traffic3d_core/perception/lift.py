@@ -79,7 +79,8 @@ def lift(found: Detections, ground: GroundEstimate, camera: Camera) -> tuple[Pri
         score=found.score,
         occlusion=overlap.max(axis=1, initial=0),
     )
-    return Primitives(found.label, found.score, center, size, rotation, covariance, found.box_2d), cues
+    flips = np.pi**2 * found.flip_chance
+    return Primitives(found.label, found.score, center, size, rotation, covariance, found.box_2d, flips), cues
 
 
 def cue_rows(count: int, ground: GroundEstimate, **values: Array | float) -> Array:

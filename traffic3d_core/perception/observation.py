@@ -21,7 +21,7 @@ class Observation:
     config: PipelineConfig
     operating_point: str
     view: View
-    is_blank: bool
+    health: str
     maps: Maps
     ground: GroundEstimate
     objects: Primitives
@@ -34,13 +34,32 @@ class Observation:
     """Spent on it so far."""
     is_metric: bool = True
     """If not, it has only labels, for the proposal's geometry."""
+    is_pose_measured: bool = False
+    warnings: tuple[str, ...] = ()
 
     def on_ground(self, ground: GroundEstimate) -> Observation:
         """With a better estimate of the ground, and the depth at that scale."""
-        return replace(self, ground=ground, maps=self.maps.scaled(ground.plane.height / self.ground.plane.height))
+        factor = ground.plane.height / self.ground.plane.height if self.ground.is_seen else 1  # or it was only assumed
+        return replace(self, ground=ground, maps=self.maps.scaled(factor))
 
     def scene(self, nodes: Primitives, relations: Relations, cloud: Cloud, pictures: Pictures) -> Scene:
         """The scene of these outputs, with this frame's stamp and pose."""
-        graph = self.view.source, self.ground.seen_plane, nodes, relations, cloud, self.is_metric, pictures
-        stamp = self.frame.time_s, self.frame.frame_id, self.frame.odom_from_camera
-        return Scene(*graph, self.ground.plane, self.operating_point, self.meshes, self.motions, *stamp)
+        return Scene(
+            self.ground.seen_plane,
+            nodes,
+            relations,
+            self.is_metric,
+            self.motions,
+            camera=self.view.source,
+            cloud=cloud,
+            pictures=pictures,
+            ground_frame=self.ground.plane,
+            operating_point=self.operating_point,
+            meshes=self.meshes,
+            health=self.health,
+            warnings=self.warnings,
+            time_s=self.frame.time_s,
+            frame_id=self.frame.frame_id,
+            odom_from_camera=self.frame.odom_from_camera,
+            is_pose_measured=self.is_pose_measured,
+        )

@@ -55,6 +55,7 @@ def refine(
         size=objects.size * np.exp(correction[:-1, layout.RESIZE]),
         rotation=after.rotations(before.azimuths(objects.rotation[:, :, 0]) + correction[:-1, layout.TURN]),
         covariance=sight_covariance(axes, tuning.deviation_factor * np.exp(log_deviation[:-1, layout.SHIFT])),
+        heading_variance=objects.heading_variance + np.exp(2 * log_deviation[:-1, layout.TURN]),
     )
     return refined, replace(ground, plane=after)
 

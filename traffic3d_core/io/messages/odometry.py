@@ -7,11 +7,12 @@ import threading
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from scipy.spatial.transform import Rotation
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.geometry.poses import PoseBuffer
+from traffic3d_core.geometry.poses import PoseBuffer, rigid
 from traffic3d_core.io.messages import New
 from traffic3d_core.io.messages.camera import CameraFrame
 from traffic3d_core.io.messages.transforms import components, look_up, matrix, pose, stamp_ns
@@ -19,6 +20,7 @@ from traffic3d_core.io.messages.transforms import components, look_up, matrix, p
 MountPose = tuple[float, float, float]
 """The camera's x and y in metres, and its yaw in degrees, in the odometry's child frame."""
 _MAX_LINKS = 1000
+_LEVEL = Ground.from_mounting(0).pose
 
 
 def odometry_message(new: New, header: Any, child_frame: str, parent_from_child: Array) -> Any:
@@ -38,7 +40,7 @@ class OdometryReader:
         self.missing = f"no odometry on {topic}"
         """Why the last question got no pose; empty if it got one."""
         self._buffer = PoseBuffer()
-        self.frame_id, self._base_frame = "odom", ""
+        self.frame_id, self.base_frame = "odom", ""
         self._links: dict[str, Any] = {}
         self._mounts: dict[tuple[str, str], Array | None] = {}
         self._lock = threading.Lock()
@@ -56,7 +58,7 @@ class OdometryReader:
             return
         with self._lock:
             self._buffer.add(time_s, xyz, xyzw)
-            self.frame_id, self._base_frame = message.header.frame_id or "odom", message.child_frame_id or "base_link"
+            self.frame_id, self.base_frame = message.header.frame_id or "odom", message.child_frame_id or "base_link"
 
     def add_transforms(self, message: Any) -> None:
         """A TFMessage from /tf_static."""
@@ -68,33 +70,43 @@ class OdometryReader:
             self._mounts.clear()
 
     def locate(self, frame: CameraFrame, mount_pose: MountPose | None) -> CameraFrame:
-        """The frame with its pose, if that is known."""
-        return replace(frame, odom_from_camera=self.odom_from_camera(frame.header, mount_pose))
+        """The frame with its pose, if that is known. `mount_pose` leaves the height and the tilt to be measured."""
+        if (pose := self.odom_from_camera(frame.header, mount_pose)) is None:
+            return frame
+        pose = pose @ rigid(np.eye(3), frame.position)
+        if mount_pose:
+            return replace(frame, odom_from_ground=pose @ _LEVEL.T)
+        return replace(frame, odom_from_camera=pose, base_from_camera=self.base_from_camera(frame.frame_id, None))
 
     def odom_from_camera(self, header: Any, mount_pose: MountPose | None) -> Array | None:
         """The 4×4 pose of an image's optical frame, or None."""
-        with self._lock:
-            if not self._buffer.poses:
-                return None
-            time_s = stamp_ns(header) / 1e9
-            base_from_camera, odom_from_base = self._mount(header.frame_id, mount_pose), self._buffer.at(time_s)
-            if base_from_camera is None:
-                self.missing = (
-                    f"/tf_static does not join {self._base_frame} to {header.frame_id!r}, and mount_pose is not set"
-                )
-            elif odom_from_base is None:
-                ahead_s = self._buffer.poses[-1][0] - time_s
-                self.missing = f"the last stamp on {self.topic} is {ahead_s:+.1f} s from the image's"
-            else:
-                self.missing = ""
-                return odom_from_base @ base_from_camera
+        if not self.has_odometry:
             return None
+        mount, base = self.base_from_camera(header.frame_id, mount_pose), self.odom_from_base(stamp_ns(header))
+        if mount is None:
+            self.missing = (
+                f"/tf_static does not join {self.base_frame} to {header.frame_id!r}, and mount_pose is not set"
+            )
+        elif base is None:
+            with self._lock:
+                ahead_s = self._buffer.poses[-1][0] - stamp_ns(header) / 1e9
+            self.missing = f"the last stamp on {self.topic} is {ahead_s:+.1f} s from the image's"
+        else:
+            self.missing = ""
+            return base @ mount
+        return None
 
-    def _mount(self, frame: str, mount_pose: MountPose | None) -> Array | None:
+    def odom_from_base(self, time_ns: int) -> Array | None:
+        """The 4×4 pose of the odometry's child frame, or None."""
+        with self._lock:
+            return self._buffer.at(time_ns / 1e9) if self._buffer.poses else None
+
+    def base_from_camera(self, frame_id: str, mount_pose: MountPose | None) -> Array | None:
+        """The 4×4 mounting, or None. That of a `mount_pose` is level, and on the ground."""
         if mount_pose:
             x, y, yaw_deg = mount_pose
-            level = Rotation.from_matrix(Ground.from_mounting(0).camera_from_ground.T)
-            return matrix(Rotation.from_euler("z", yaw_deg, degrees=True) * level, [x, y, 0])
-        if (key := (self._base_frame, frame)) not in self._mounts:
-            self._mounts = {key: look_up(self._links.values(), *key)}
-        return self._mounts[key]
+            return matrix(Rotation.from_euler("z", yaw_deg, degrees=True), [x, y, 0]) @ _LEVEL
+        with self._lock:
+            if (key := (self.base_frame, frame_id)) not in self._mounts:
+                self._mounts = {key: look_up(self._links.values(), *key)}
+            return self._mounts[key]
