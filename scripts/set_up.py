@@ -5,6 +5,7 @@ It runs before anything is installed, so it uses the standard library alone.
 
 from __future__ import annotations
 
+import configparser
 import fcntl
 import hashlib
 import os
@@ -47,9 +48,21 @@ def make_venv() -> None:
 
 
 def install_dependencies() -> None:
-    """The pinned packages."""
+    """All the pinned packages."""
     print("traffic3d: the first time, this downloads about 3 GB, most of it torch", file=sys.stderr)
-    shell(shlex.join(["venv/bin/python", "-m", "pip", "install", "--quiet", *(f"--requirement={pin}" for pin in PINS)]))
+    pip_install(*(f"--requirement={pin}" for pin in PINS))
+
+
+def install_core_dependencies() -> None:
+    """Of the pinned packages, those that build and run the nodes."""
+    (settings := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    lists = [f"--requirement={path}" for path in (ROOT / "requirements/build.in", *PINS[1:])]
+    pip_install("--no-compile", f"--constraint={PINS[0]}", *lists, *settings["options"]["install_requires"].split())
+
+
+def pip_install(*arguments: str) -> None:
+    """Into the virtual environment."""
+    shell(shlex.join(["venv/bin/python", "-m", "pip", "install", "--quiet", *arguments]))
     # The wheels' CMake files name include folders on the machine that built them.
     for path in VENV.glob("share/**/*.cmake"):
         path.write_text(re.sub(r'"/opt/python/[^"]*"', '""', path.read_text()))
@@ -88,7 +101,10 @@ def main() -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
             when_changed("interpreter", [sys.version], make_venv)
-            when_changed("dependencies", pins, install_dependencies)
+            if "--no-extras" in sys.argv:
+                when_changed("core-dependencies", pins, install_core_dependencies)
+            else:
+                when_changed("dependencies", pins, install_dependencies)
             when_changed("package", [pins, linked, *(path.read_text() for path in definitions)], build_package)
         except subprocess.CalledProcessError as error:
             print(error.stdout.decode(errors="replace"), file=sys.stderr)
