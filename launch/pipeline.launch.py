@@ -1,8 +1,14 @@
-"""The pipeline node and, if asked for, a bag and RViz."""
+"""A pipeline node for each camera and, if asked for, a bag and RViz.
 
+This runs in the interpreter of `ros2 launch`, which is not the virtual environment's: it must not import the core.
+"""
+
+import json
 import os
 import posixpath
+import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from ament_index_python.packages import get_package_share_directory
 from launch.actions import DeclareLaunchArgument, OpaqueFunction, SetEnvironmentVariable, TimerAction
@@ -17,7 +23,7 @@ from traffic3d_ros.transport import profile_variables
 ARGUMENTS = {
     "image_topic": ("", "The camera's Image topic, or failing that its /compressed. By default `image`, or the bag's."),
     "camera_info_topic": ("", "By default, camera_info beside the image topic."),
-    "odom_topic": ("", "The vehicle's Odometry. By default `odom` in the namespace, which all cameras share."),
+    "odom_topic": ("", "The vehicle's Odometry, which all cameras share. By default `odom`, or the bag's."),
     "params_file": ("", "A parameter file, such as a copy of config/params.yaml."),
     "namespace": ("", "The node's namespace."),
     "cameras": ("", "Namespaces, with commas between: a node for each, whose topics are relative to it."),
@@ -27,19 +33,71 @@ ARGUMENTS = {
 }
 
 
-def player(path: Path, image_topic: str) -> tuple[Action, str]:
-    """The node that plays a bag, and the bag's image topic."""
-    from traffic3d_core.io.bags.camera import find_image_topic  # most of a second, which a live camera need not wait
-    from traffic3d_core.io.bags.reader import Bag
+class Camera(NamedTuple):
+    """The namespace of a pipeline node, and its topics."""
 
-    with Bag(path) as bag:
-        topic = find_image_topic(bag, image_topic)
-    parameters = {
-        name: ParameterValue(text, value_type=str) for name, text in (("bag", str(path)), ("wait_for", topic))
-    }
+    namespace: str
+    image_topic: str
+    info_topic: str
+
+    def remappings(self) -> list[tuple[str, str]]:
+        """The node finds /compressed itself."""
+        image = self.image_topic.removesuffix("/compressed")
+        beside = posixpath.join(posixpath.dirname(image), "camera_info")
+        return [("image", image), ("camera_info", self.info_topic or beside)]
+
+
+def absolute(*names: str) -> str:
+    """A topic or a namespace, from the root."""
+    return posixpath.join("/", *names).rstrip("/") or "/"
+
+
+def text_parameters(**values: str) -> dict[str, ParameterValue]:
+    """launch_ros would read a name such as 2024 as a number."""
+    return {name: ParameterValue(text, value_type=str) for name, text in values.items()}
+
+
+def live_cameras(given: dict[str, str], namespaces: list[str]) -> list[Camera]:
+    """One for each namespace."""
+    topics = given["image_topic"] or "image", given["camera_info_topic"]
+    if len(namespaces) > 1 and (shared := [topic for topic in topics if topic.startswith("/")]):
+        raise ValueError(f"with several cameras, topics must be relative to each one's namespace, unlike {shared[0]}")
+    return [Camera(namespace, *topics) for namespace in namespaces or [given["namespace"]]]
+
+
+def bag_cameras(given: dict[str, str], names: list[str], bag: str) -> tuple[list[Camera], str]:
+    """The cameras that were asked for, or all in the bag; and its Odometry topic. `python3` is the nodes' own."""
+    command = ["python3", "-m", "traffic3d_ros.bag_topics", bag, given["image_topic"], *names]
+    answer = subprocess.run(command, capture_output=True, text=True)
+    if answer.returncode:
+        raise RuntimeError(answer.stderr.strip().rpartition("\n")[2])
+    found = json.loads(answer.stdout)
+    topics = found["cameras"]
+    if not names and len(topics) > 1:
+        names = [posixpath.dirname(topic.removesuffix("/compressed")).strip("/") for topic in topics]
+        if len(set(names)) < len(names):
+            raise ValueError(f"{bag} has several image topics: choose image_topic or cameras from {', '.join(topics)}")
+    cameras = [
+        Camera(
+            absolute(given["namespace"], name), absolute(image), given["camera_info_topic"] or (info and absolute(info))
+        )
+        for name, (image, info) in zip(names or [""], topics.items(), strict=True)
+    ]
+    return cameras, found["odometry"] and absolute(found["odometry"])
+
+
+def player(bag: str, cameras: list[Camera]) -> Action:
+    """The node that plays a bag, once every camera's node listens."""
+    parameters = text_parameters(bag=bag, wait_for=",".join(camera.image_topic for camera in cameras))
     node = Node(package="traffic3d_ros", executable="player_node", parameters=[parameters], output="screen")
     # Two Fast DDS processes that start in the same instant can stay hidden from a third.
-    return TimerAction(period=1.5, actions=[node]), "/" + topic.lstrip("/")
+    return TimerAction(period=1.5, actions=[node])
+
+
+def viewer(namespace: str) -> Action:
+    """RViz. It stays off simulated time, on which it keeps each cloud that came while the clock stood still."""
+    config = Path(get_package_share_directory("traffic3d_ros"), "config", "traffic3d.rviz")
+    return Node(package="rviz2", executable="rviz2", namespace=namespace, arguments=["-d", str(config)])
 
 
 def nodes(context: LaunchContext) -> list[Action]:
@@ -49,39 +107,32 @@ def nodes(context: LaunchContext) -> list[Action]:
     files = [Path(given["params_file"]).expanduser()] if given["params_file"] else []
     if files and not files[0].is_file():  # launch_ros would only warn, and go on without it
         raise FileNotFoundError(f"params_file {files[0]} does not exist")
-    others, image_topic = [], given["image_topic"]
-    if given["bag"]:
-        *others, image_topic = player(Path(given["bag"]).expanduser(), image_topic)
-    image_topic = image_topic.removesuffix("/compressed") or "image"
-    info_topic = given["camera_info_topic"] or posixpath.join(posixpath.dirname(image_topic), "camera_info")
-    clock = [{"use_sim_time": True}] if sim_time or given["bag"] else []  # otherwise the parameter file decides
-    cameras = [name.strip() for name in given["cameras"].split(",") if name.strip()]
-    namespaces = [posixpath.join(given["namespace"], name) for name in cameras] or [given["namespace"]]
-    if len(namespaces) > 1 and (image_topic.startswith("/") or info_topic.startswith("/")):
-        raise ValueError(f"with several cameras, topics must be relative to each one's namespace, unlike {image_topic}")
-    odom_topic = posixpath.join("/", given["namespace"], given["odom_topic"] or "odom")
+    names = [name.strip() for name in given["cameras"].split(",") if name.strip()]
+    if bag := given["bag"] and str(Path(given["bag"]).expanduser()):
+        cameras, bag_odometry = bag_cameras(given, names, bag)
+    else:
+        cameras, bag_odometry = live_cameras(given, [absolute(given["namespace"], name) for name in names]), ""
+    clock = [{"use_sim_time": True}] if sim_time or bag else []  # otherwise the parameter file decides
+    odometry = ("odom", absolute(given["namespace"], given["odom_topic"] or bag_odometry or "odom"))
     # Each network would otherwise take every core, and they would all be slower for it.
     shares = [{"threads": max(1, min(4, len(os.sched_getaffinity(0)) // len(cameras)))}] if len(cameras) > 1 else []
     pipelines = [
         Node(
             package="traffic3d_ros",
             executable="pipeline_node",
-            namespace=namespace,
+            namespace=camera.namespace,
             parameters=[*shares, *files, *clock, *([{"view_frame": "traffic3d_view"}] if rviz and not index else [])],
-            remappings=[("image", image_topic), ("camera_info", info_topic), ("odom", odom_topic)],
+            remappings=[*camera.remappings(), odometry],
             output="screen",
         )
-        for index, namespace in enumerate(namespaces)
+        for index, camera in enumerate(cameras)
     ]
-    viewer = Node(
-        package="rviz2",
-        executable="rviz2",
-        namespace=namespaces[0],
-        arguments=["-d", str(Path(get_package_share_directory("traffic3d_ros"), "config", "traffic3d.rviz"))],
-        parameters=clock,
-    )
-    profile = [SetEnvironmentVariable(name, value) for name, value in profile_variables().items()]
-    return [*profile, *([viewer] if rviz else []), *pipelines, *others]  # if RViz is missing, nothing is left running
+    return [
+        *(SetEnvironmentVariable(name, value) for name, value in profile_variables().items()),
+        *([viewer(cameras[0].namespace)] if rviz else []),  # first, so that if it is missing nothing is left running
+        *pipelines,
+        *([player(bag, cameras)] if bag else []),
+    ]
 
 
 def generate_launch_description() -> LaunchDescription:

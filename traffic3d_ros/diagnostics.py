@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from traffic3d_ros.messages import message_type, new
 OK, WARN, ERROR = range(3)
 _PERIOD_S, _LOG_AGAIN_S = 1.0, 30.0
 _WINDOW_S = 5.0
+_STOPPED_S = 0.5
 
 
 class Problem(NamedTuple):
@@ -66,6 +67,20 @@ class Diagnostics:
         self._last: list[tuple[int, str]] = []
         self._published_s = 0.0
         self._logged_s: dict[tuple[int, str], float] = {}
+        self._clock_ns, self._ticked_s, self._unset_s = 0, 0.0, 0.0
+
+    def excusing_stopped_time(self, problems: Iterable[Problem]) -> list[Problem]:
+        """Silent input is no error before a bag begins or after it ends. To be called several times a second."""
+        problems, now_s = list(problems), time.monotonic()
+        if (clock_ns := self._node.get_clock().now().nanoseconds) != self._clock_ns:
+            self._clock_ns, self._ticked_s = clock_ns, now_s
+        self._unset_s = self._unset_s if clock_ns else now_s
+        if now_s - self._unset_s < _STOPPED_S and any(each.text.startswith("no image") for each in problems):
+            return [Problem(WARN, "waiting for /clock"), *(Problem(WARN, each.text) for each in problems)]
+        if not clock_ns or now_s - self._ticked_s < _STOPPED_S:
+            return problems
+        stopped = Problem(WARN, "simulated time stands still: the bag has ended or is paused")
+        return list(dict.fromkeys(stopped if each.text.startswith("stale input") else each for each in problems))
 
     def is_due(self, problems: Sequence[Problem]) -> bool:
         """Whether to `publish` now."""

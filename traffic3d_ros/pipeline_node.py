@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import sys
 import traceback
@@ -77,6 +78,7 @@ class PipelineNode(LifecycleNode):
         if self._processing:
             self._processing.outputs.destroy()
         self._processing = None
+        gc.collect()  # its callbacks make a cycle, which would hold the networks and their threads for a long time
         return TransitionCallbackReturn.SUCCESS
 
     on_shutdown = on_error = on_cleanup
@@ -107,7 +109,7 @@ class PipelineNode(LifecycleNode):
         """Follow the publishers, and say what is wrong."""
         if self._processing and self._is_active:
             self._processing.inputs.follow()
-            problems = list(self._processing.problems())
+            problems = self._diagnostics.excusing_stopped_time(self._processing.problems())
         elif self.failure:
             problems = [Problem(ERROR, f"cannot configure: {self.failure}")]
         else:

@@ -33,7 +33,7 @@ class PlayerSettings:
 
     bag: Path | None = setting(None, "The bag to play.")
     rate: float = setting(1.0, "How many times faster than it was recorded.", (0.001, 1000))
-    wait_for: str = setting("", "Start when this topic has a subscriber, so that no frame is lost to start-up.")
+    wait_for: str = setting("", "Topics, with commas between. Start when each has a subscriber, and lose no frame.")
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -50,8 +50,9 @@ def play(node: Node, bag: Bag, settings: PlayerSettings, stop: threading.Event) 
         node.get_logger().warning(f"not playing topics whose type is not installed: {', '.join(left_out)}")
     publishers.pop("/clock", None)
     clock = node.create_publisher(message_type("rosgraph_msgs/Clock"), "/clock", _QOS)
-    awaited = publishers.get(settings.wait_for)
-    while awaited and not awaited.get_subscription_count() and not stop.wait(0.05):
+    names = {name.strip().lstrip("/") for name in settings.wait_for.split(",")}
+    awaited = [publisher for name, publisher in publishers.items() if name.lstrip("/") in names]
+    while not all(publisher.get_subscription_count() for publisher in awaited) and not stop.wait(0.05):
         pass
     started_s, first_ns = time.monotonic() + _MATCHING_S, None
     for record in bag.records(publishers):
@@ -63,8 +64,8 @@ def play(node: Node, bag: Bag, settings: PlayerSettings, stop: threading.Event) 
             publishers[record.topic].publish(bag.as_cdr(record))
         except Traffic3DError as error:
             node.get_logger().warning(str(error), once=True)
-    if awaited:
-        awaited.wait_for_all_acked(Duration(seconds=5))
+    for publisher in awaited:
+        publisher.wait_for_all_acked(Duration(seconds=5))
     node.get_logger().info(f"played {bag.path}. {bag.damage}")
 
 

@@ -122,7 +122,10 @@ def test_it_publishes_the_scene_that_python_gives_and_then_clears_it(tmp_path, s
     assert rgb_from_image(latest[OVERLAY]).shape == shot.rgb.shape
 
     clear, *markers = latest[MARKERS].markers
-    assert (clear.action, clear.header.frame_id) == (clear.DELETEALL, "camera_optical")
+    # RViz 2 clears only the namespace that is named.
+    assert (clear.action, clear.ns, clear.header.frame_id) == (clear.DELETEALL, "", "camera_optical")
+    outlines = [xyz(point) for marker in markers if marker.ns == "outlines" for point in marker.points]
+    assert len(outlines) == 24 * sum(marker.ns == "names" for marker in markers) > 0
     assert len({(marker.ns, marker.id) for marker in [clear, *markers]}) == len(markers) + 1 > len(scene.nodes)
     ground, view = latest["/tf"].transforms
     assert (ground.header.frame_id, ground.child_frame_id, view.child_frame_id) == (
@@ -135,7 +138,11 @@ def test_it_publishes_the_scene_that_python_gives_and_then_clears_it(tmp_path, s
     assert np.abs(level[:, 2]).max() < 1e-3
     assert level[:, 0].min() > 0
 
-    assert (empty[GRAPH].has_ground, empty[GRAPH].nodes, len(empty[MARKERS].markers)) == (False, [], 1)
+    assert (
+        empty[GRAPH].has_ground,
+        empty[GRAPH].nodes,
+    ) == (False, [])
+    assert [marker.ns for marker in empty[MARKERS].markers] == ["", "camera"]
     assert (empty[POINTS].width, len(empty[POINTS].fields)) == (0, 7)
 
 
@@ -241,6 +248,8 @@ def test_a_bag_played_through_the_node_gives_what_bag_to_bag_does(tmp_path, driv
             )
         assert player.returncode == 0
         client.wait_for("simulated time", lambda: client.latest["/diagnostics"].header.stamp.sec == 1)
+        diagnosed(client, "the bag has ended", WARN)
+        assert not client.logged("ERROR")
     live = graph_from_message(client.latest[GRAPH])
     assert live == graph_from_message(offline)
 
@@ -408,8 +417,8 @@ def test_diagnostics_say_why_nothing_comes_out(tmp_path, shot, camera):
 
 def test_a_failure_in_inference_is_reported_and_the_next_frame_is_tried(tmp_path, shot):
     code = (
-        "from traffic3d_core import Pipeline; from traffic3d_ros.pipeline_node import main; see = Pipeline.observe\n"
-        "Pipeline.observe = lambda self, frame: see(self, frame) if frame.rgb.any() else 1 / 0\nmain()"
+        "from traffic3d_core import Pipeline; from traffic3d_ros.pipeline_node import main; look = Pipeline.look\n"
+        "Pipeline.look = lambda self, rgb, camera: look(self, rgb, camera) if rgb.any() else 1 / 0\nmain()"
     )
     with running_node(
         [sys.executable, "-c", code, *NODE_COMMAND[3:], "-p", "fov_deg:=75"], subprocess.DEVNULL

@@ -58,6 +58,8 @@ def accelerated(on_cpu: Networks, folder: Path, device: str) -> Networks:
         from traffic3d_core.inference.torch_network import torch_networks
     except ImportError as error:
         raise Traffic3DError(f"{sys.executable} cannot import {error.name}: install the `gpu` extra") from error
+    except Exception as error:  # torch's packages import what they find, such as a system's pandas built for NumPy 1
+        raise Traffic3DError(f"the `gpu` extra does not import: {type(error).__name__}: {error}") from error
     try:
         image = torch_networks(load_model(folder), device, torch.float16).image
         networks = replace(on_cpu, image=image, takes="frame", backend=f"torch on {device.upper()}, in half precision")
@@ -72,7 +74,7 @@ def check_agreement(ours: Networks, theirs: Networks, point: str) -> None:
     """Raise an error if two ways of running one model see the check frame differently."""
     rgb = cv2.cvtColor(cv2.imdecode(np.fromfile(_CHECK_FRAME, np.uint8), cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
     view = View(Camera.from_fov(rgb.shape[1], rgb.shape[0], 80), ours.architecture.points[point].focal_px)
-    one, other = (n.image(point)((), **network_inputs(rgb, view, n.architecture, n.takes)) for n in (ours, theirs))
+    one, other = (own.image(point)((), **network_inputs(rgb, view, own)) for own in (ours, theirs))
     faults = []
     if (same := (one["labels"] == other["labels"]).mean()) < LEAST_SAME_LABELS:
         faults.append(f"only {same:.0%} of the labels are the same")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import cv2
@@ -9,16 +10,22 @@ import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
+from traffic3d_core.geometry.ground import Ground
+from traffic3d_core.geometry.view import View
 from traffic3d_core.outputs.obstacles import free_ground, obstacles
-from traffic3d_core.perception.health import OK
-from traffic3d_core.perception.observation import Observation
+from traffic3d_core.perception.maps import Maps
+from traffic3d_core.scene import Primitives
 
 
+@dataclass(frozen=True, eq=False)
 class SourcePictures:
-    """An observation's maps, brought back to the pixels of the user's image."""
+    """The maps, brought back to the pixels of the user's image."""
 
-    def __init__(self, seen: Observation) -> None:
-        self.seen, self.maps, self.view = seen, seen.maps, seen.view
+    maps: Maps
+    view: View
+    ground: Ground | None = None
+    users: Primitives | None = None
+    """With their 2D boxes in the view's pixels. None if the geometry is not metric."""
 
     @property
     def _size(self) -> tuple[int, int]:
@@ -39,8 +46,11 @@ class SourcePictures:
 
     def coarse_labels(self) -> Array:
         """Train ids that cover the image at a lower resolution: quick, and enough to draw."""
-        labels = self.maps.labels
-        return self.view.coarse.to_source(labels, c.UNLABELLED) if self.view.source.distortion else labels
+        return (
+            self.view.coarse.to_source(self.maps.labels, c.UNLABELLED)
+            if self.view.source.distortion
+            else self.maps.labels
+        )
 
     def labels(self) -> Array:
         """Train ids."""
@@ -55,12 +65,8 @@ class SourcePictures:
 
     def obstacles(self) -> Array:
         """None are given in the paper's geometry, which would put them in the wrong places."""
-        return (
-            obstacles(self.maps, self.seen.ground.seen_plane, self.seen.objects)
-            if self.seen.is_metric
-            else np.zeros((0, 3))
-        )
+        return np.zeros((0, 3)) if self.users is None else obstacles(self.maps, self.ground, self.users)
 
     def free_ground(self) -> Array:
-        """Points on the ground plane. A camera that cannot see clears nothing."""
-        return free_ground(self.maps, self.seen.ground.seen_plane if self.seen.health == OK else None)
+        """Points on the ground plane."""
+        return free_ground(self.maps, self.ground)

@@ -20,7 +20,7 @@ from traffic3d_core.io.calibration import Calibration, Calibrations
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.messages.camera import CameraFrame, calibration_from_info, camera_frame, names_rectified_images
 from traffic3d_core.io.messages.image_stream import IMAGE_TYPES, TRANSPORTS, ImageStream, Picture, unusable
-from traffic3d_core.io.messages.odometry import OdometryReader
+from traffic3d_core.io.messages.odometry import EgoMotion
 from traffic3d_core.io.messages.transforms import stamp_ns, time_message
 
 _KINDS = [kind.partition("/")[2] for kind in IMAGE_TYPES]
@@ -32,7 +32,7 @@ def _base(topic: str) -> str:
     return re.sub(f"({'|'.join(TRANSPORTS)})$", "", topic)
 
 
-def _image_topics(bag: Bag) -> list[str]:
+def image_topics(bag: Bag) -> list[str]:
     """One for each camera."""
     cameras: dict[str, str] = {}
     for topic in bag.named(*_KINDS):
@@ -44,9 +44,9 @@ def _image_topics(bag: Bag) -> list[str]:
 def find_image_topic(bag: Bag, given: str | None) -> str:
     """The topic that was asked for, or the only one."""
     if given:
-        same = [topic for topic in _image_topics(bag) if _base(topic).lstrip("/") == given.lstrip("/")]
+        same = [topic for topic in image_topics(bag) if _base(topic).lstrip("/") == given.lstrip("/")]
         return same[0] if same else bag.among(given, bag.named(*_KINDS), "images")
-    if len(candidates := _image_topics(bag)) == 1:
+    if len(candidates := image_topics(bag)) == 1:
         return candidates[0]
     if candidates:
         raise Traffic3DError(
@@ -61,7 +61,7 @@ def find_info_topic(bag: Bag, image_topic: str, given: str | None) -> str:
     beside = posixpath.join(posixpath.dirname(_base(image_topic)), "camera_info")
     if given or beside in candidates:
         return bag.among(given or beside, candidates, "CameraInfo")
-    if len(candidates) == len(_image_topics(bag)) == 1:
+    if len(candidates) == len(image_topics(bag)) == 1:
         return candidates[0]
     choice = f"--camera-info-topic from {', '.join(candidates)}, " if candidates else ""
     raise Traffic3DError(f"{bag.path} has no CameraInfo for {image_topic}: give {choice}--calib FILE or --fov DEGREES")
@@ -88,7 +88,7 @@ class BagCamera:
     def __init__(self, bag: Bag, options: CameraOptions, with_odometry: bool = False) -> None:
         self.bag, self._options = bag, options
         odometry = BagOdometry(bag, options.odom_topic) if with_odometry else None
-        self._odom_topics, self.ego = (odometry.topics, odometry.ego) if odometry else ([], OdometryReader(""))
+        self._odom_topics, self.ego = (odometry.topics, odometry.ego) if odometry else ([], EgoMotion(""))
         unchosen = odometry.unchosen if odometry else ""
         self.no_odometry = unchosen and f"{bag.path}: velocity is relative until you {unchosen}"
         """Why a bag's odometry is not used."""
