@@ -24,7 +24,7 @@ from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.evaluation.objects import GROUPS, Matching
 from traffic3d_core.geometry import boxes
 from traffic3d_core.io.messages.transforms import matrix
-from traffic3d_core.perception.observation import Sight
+from traffic3d_core.perception.observation import Observation
 
 _PARKED_MPS = 0.5
 
@@ -76,7 +76,7 @@ def _parked(moments: list[Moment]) -> set[int]:
 
 
 def figures(
-    pipeline: Pipeline, moments: list[Moment], sights: Iterable[Sight], odometry: bool
+    pipeline: Pipeline, moments: list[Moment], sights: Iterable[Observation], odometry: bool
 ) -> Iterator[tuple[str, float]]:
     """Of the same sights, tracked and untracked."""
     tracker, counts, parked = (

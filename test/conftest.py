@@ -12,6 +12,7 @@ from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.io.images import encode_image
 from traffic3d_core.models import layout
 from traffic3d_core.perception.maps import Maps
+from traffic3d_core.perception.tuning import Tuning
 from traffic3d_core.simulation.render import render
 from traffic3d_core.simulation.street import make_street
 
@@ -116,6 +117,6 @@ def perfect_maps():
         logits = 10 * np.eye(c.BONNET + 1, dtype=np.float32)[labels].transpose(2, 0, 1)
         logits[c.CAR] += 1  # what a bonnet looks second most like
         outputs = {"labels": labels, "logits": logits, "log_pixel_m": np.log(depth_m / camera.fy), "objects": objects}
-        return Maps.from_network(outputs, camera)
+        return Maps.from_network(outputs, camera, Tuning())
 
     return make

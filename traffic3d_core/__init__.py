@@ -5,6 +5,7 @@ from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.pipeline import Pipeline
 from traffic3d_core.scene import Scene
+from traffic3d_core.stream import Stream
 from traffic3d_core.temporal.tracker import Tracker
 
-__all__ = ["Camera", "Pipeline", "PipelineConfig", "Scene", "Tracker", "Traffic3DError"]
+__all__ = ["Camera", "Pipeline", "PipelineConfig", "Scene", "Stream", "Tracker", "Traffic3DError"]

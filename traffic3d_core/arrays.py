@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Network = Callable[..., dict[str, Array]]
+"""From named input arrays to named output arrays, `without` those that are not wanted."""
 T = TypeVar("T", bound="Table")
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+from traffic3d_core.classes import NAMES
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.inference.manifest import SHIPPED_MODEL
 from traffic3d_core.models.architecture import OperatingPoint
+
+_SHIPPED_MODEL = Path(__file__).parent / "weights"
 
 
 def setting(default: Any, description: str, limits: tuple[float, float] | None = None) -> Any:
@@ -46,11 +48,22 @@ class PipelineConfig:
     threads: int = setting(0, "CPU threads for the network. 0 means one a core, up to four.", (0, 256))
     latency_budget_ms: float = setting(50.0, "How long the pipeline may take for a frame, under auto.", (1, 10_000))
     meshes: bool = setting(False, "Give each vehicle a mesh, which also takes its cuboid's place in the cloud.")
+    tracking: bool = setting(True, "Give the road users of a sequence stable ids, filtered poses and velocities.")
+    drivable: tuple[str, ...] = setting(("road", "sidewalk"), "Which of road, sidewalk and terrain may be free ground.")
+    ego_mask: Path | None = setting(None, "An image of the camera's shape, white where it sees our own vehicle.")
 
     def __post_init__(self) -> None:
         check_settings(self)
+        if not set(self.drivable) <= {"road", "sidewalk", "terrain"}:
+            raise Traffic3DError(f"drivable must be a list of road, sidewalk or terrain, not {self.drivable!r}")
+        object.__setattr__(self, "drivable", tuple(self.drivable))
+
+    @property
+    def drivable_labels(self) -> tuple[int, ...]:
+        """The train ids of `drivable`."""
+        return tuple(map(NAMES.index, self.drivable))
 
     @property
     def model_folder(self) -> Path:
         """`model`, or the shipped one."""
-        return Path(self.model or SHIPPED_MODEL).expanduser()
+        return Path(self.model or _SHIPPED_MODEL).expanduser()

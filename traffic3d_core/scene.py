@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
@@ -14,10 +14,13 @@ from traffic3d_core import classes
 from traffic3d_core.arrays import Array, Table
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
+from traffic3d_core.geometry.poses import rigid
 from traffic3d_core.vehicles import keypoints, sphere
 
 FORMAT_VERSION = 1
 RELATIONS = ("on", "near", "ahead_of", "occludes")
+_NOMINAL: Any = None
+_STATIC_HEADING_RAD, _TILT_RAD = 0.3, 0.03  # nominal standard deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,18 @@ class Primitives(Table):
     covariance: Array
     """N×3×3, of the centre."""
     box_2d: Array
+    heading_variance: Array = _NOMINAL
+    """In rad², about its own z. It includes the chance that the front is the back."""
+
+    def __post_init__(self) -> None:
+        if self.heading_variance is _NOMINAL:
+            object.__setattr__(self, "heading_variance", np.full(len(self.label), _STATIC_HEADING_RAD**2))
+
+    @property
+    def orientation_covariance(self) -> Array:
+        """N×3×3, about the optical frame's axes."""
+        up = self.rotation[:, :, 2]
+        return _TILT_RAD**2 * np.eye(3) + self.heading_variance[:, None, None] * up[:, :, None] * up[:, None]
 
     @classmethod
     def none(cls) -> Primitives:
@@ -102,6 +117,7 @@ class Node(NamedTuple):
     orientation_xyzw: list[float]
     position_covariance: list[float]
     box_2d: list[float]
+    orientation_covariance: Sequence[float] = (0.0,) * 9
     velocity_kind: str = "none"
     velocity: list[float] | None = None
     velocity_covariance: list[float] | None = None
@@ -131,6 +147,13 @@ class Cloud:
     instance: Array
     """The id of each point's node."""
     point_features: Callable[[], Array] = field(repr=False)
+
+    @classmethod
+    def on(
+        cls, nodes: Primitives, xyz: Array, row: Array, motions: Motions | None, embed: Callable[[], Array]
+    ) -> Cloud:
+        """From points, the row of each one's node, and a function that gives the nodes' embeddings."""
+        return cls(xyz, nodes.label.astype(np.uint8)[row], node_ids(len(nodes), motions)[row], lambda: embed()[row])
 
     def __len__(self) -> int:
         return len(self.xyz)
@@ -166,65 +189,22 @@ class Pictures(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
-    """A scene graph and its point cloud."""
+class SceneGraph:
+    """Nodes, edges and the ground."""
 
-    camera: Camera
     ground: Ground | None
     """None when no road was seen."""
     primitives: Primitives
     relations: Relations
-    cloud: Cloud
     is_metric: bool
     """False under the paper's geometry."""
-    pictures: Pictures = field(repr=False)
-    operating_point: str = "balanced"
-    """The one that gave it."""
-    meshes: Meshes | None = None
-    """None unless they were asked for."""
-    motions: Motions | None = None
-    """None unless it went through a tracker."""
+    motions: Motions | None
+    """None unless it was tracked."""
 
     @property
     def road_users(self) -> int:
-        """How many of the first nodes are."""
+        """Their number. They are the first nodes."""
         return int(np.count_nonzero(classes.IS_OBJECT[self.primitives.label]))
-
-    @cached_property
-    def obstacles(self) -> Array:
-        """N×3 points on the surfaces that were seen to stand on the ground."""
-        return self.pictures.obstacles()
-
-    @cached_property
-    def free_ground(self) -> Array:
-        """N×3 points of the ground that was seen."""
-        return self.pictures.free_ground()
-
-    def shifted(self, offset: Array) -> Scene:
-        """With the graph, the ground and the cloud in a parallel frame, in which the camera is at `offset`."""
-        ground = self.ground and Ground(self.ground.normal, self.ground.height - float(self.ground.normal @ offset))
-        cloud = replace(self.cloud, xyz=self.cloud.xyz + offset.astype(np.float32))
-        return replace(
-            self,
-            ground=ground,
-            primitives=replace(self.primitives, center=self.primitives.center + offset),
-            cloud=cloud,
-        )
-
-    @cached_property
-    def mesh_vertices(self) -> Array:
-        """N×V×3 in the optical frame, for the rows of `meshes`."""
-        return self.meshes.vertices(self.primitives) if self.meshes else np.zeros((0, 0, 3))
-
-    @cached_property
-    def labels(self) -> Array:
-        """H×W uint8 Cityscapes train ids, in the input's pixels. 255 is our own bonnet, or unknown."""
-        return self.pictures.labels()
-
-    @cached_property
-    def depth(self) -> Array:
-        """H×W float32 metres along z, in the input's pixels. NaN is unknown, and +Inf is sky."""
-        return self.pictures.depth()
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -234,8 +214,9 @@ class Scene:
             return []
         orientation = Rotation.from_matrix(p.rotation).as_quat()
         numbers = ((p.score, 4), (p.center, 4), (p.size, 4), (orientation, 7), (p.covariance.reshape(-1, 9), 8))
-        columns = [column.round(digits).tolist() for column, digits in (*numbers, (p.box_2d, 2))]
-        names = [classes.NAMES[label] for label in p.label]
+        more = ((p.box_2d, 2), (p.orientation_covariance.reshape(-1, 9), 6))
+        columns = [column.round(digits).tolist() for column, digits in numbers + more]
+        names = [classes.LABEL_NAMES[label] for label in p.label]
         shapes = [classes.SHAPE_NAMES[shape] for shape in classes.SHAPES[p.label]]
         nodes = list(map(Node, node_ids(len(p), self.motions).tolist(), names, shapes, *columns))
         if m := self.motions:
@@ -254,8 +235,74 @@ class Scene:
         return list(map(Edge, ids[r.source].tolist(), ids[r.target].tolist(), names, r.distance.round(4).tolist()))
 
     def to_dict(self) -> dict[str, Any]:
+        """Ready for `json.dump`."""
+        return graph_dict(self.nodes, self.edges, self.ground, self.is_metric)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scene(SceneGraph):
+    """What one camera's frame gives: the graph, its point cloud, and the per-pixel outputs."""
+
+    camera: Camera
+    cloud: Cloud
+    pictures: Pictures = field(repr=False)
+    ground_frame: Ground
+    """The plane that the nodes were placed on: `ground`, or else the last one seen, or a level one."""
+    operating_point: str
+    meshes: Meshes | None
+    """None unless they were asked for."""
+    health: str
+    """Why the camera cannot see, or else "ok"."""
+    warnings: tuple[str, ...]
+    """What a stream has found wrong with its input."""
+    time_s: float | None
+    frame_id: str
+    odom_from_camera: Array | None
+    """The camera's 4×4 pose; None when it is unknown."""
+    is_pose_measured: bool
+    """Whether that comes from the pictures, with an origin of its own, and not from odometry."""
+
+    @cached_property
+    def obstacles(self) -> Array:
+        """N×3 points on the surfaces that were seen to stand on the ground."""
+        return self.pictures.obstacles()
+
+    @cached_property
+    def free_ground(self) -> Array:
+        """N×3 points of the ground that was seen."""
+        return self.pictures.free_ground()
+
+    def shifted(self, offset: Array) -> Scene:
+        """With the graph, the ground and the cloud in a parallel frame, in which the camera is at `offset`."""
+        plane = Ground(self.ground_frame.normal, self.ground_frame.height - float(self.ground_frame.normal @ offset))
+        cloud = replace(self.cloud, xyz=self.cloud.xyz + offset.astype(np.float32))
+        nodes = replace(self.primitives, center=self.primitives.center + offset)
+        pose = None if self.odom_from_camera is None else self.odom_from_camera @ rigid(np.eye(3), -offset)
+        ground = self.ground and plane
+        return replace(self, ground=ground, ground_frame=plane, primitives=nodes, cloud=cloud, odom_from_camera=pose)
+
+    @cached_property
+    def mesh_vertices(self) -> Array:
+        """N×V×3 in the optical frame, for the rows of `meshes`."""
+        return self.meshes.vertices(self.primitives) if self.meshes else np.zeros((0, 0, 3))
+
+    @cached_property
+    def labels(self) -> Array:
+        """H×W uint8 Cityscapes train ids, in the input's pixels. 255 is our own bonnet, or unknown."""
+        return self.pictures.labels()
+
+    @cached_property
+    def depth(self) -> Array:
+        """H×W float32 metres along z, in the input's pixels. NaN is unknown, and +Inf is sky."""
+        return self.pictures.depth()
+
+    def to_dict(self) -> dict[str, Any]:
         """The scene graph, ready for `json.dump`."""
-        graph = graph_dict(self.nodes, self.edges, self.ground, self.is_metric)
+        graph: dict[str, Any] = super().to_dict() | {"health": self.health}
+        if self.time_s is not None:
+            graph["time_s"] = self.time_s
+        if self.odom_from_camera is not None:
+            graph["odom_from_camera"] = self.odom_from_camera.round(6).tolist()
         if self.meshes:
             faces = self.meshes.faces.tolist()
             for row, vertices in zip(self.meshes.node, self.mesh_vertices.round(4).tolist(), strict=True):

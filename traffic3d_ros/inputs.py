@@ -15,7 +15,7 @@ from traffic3d_core.io.calibration import Calibrations
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.messages.camera import CameraFrame, calibration_from_info, camera_frame
 from traffic3d_core.io.messages.image_stream import Picture
-from traffic3d_core.io.messages.odometry import EgoMotion
+from traffic3d_core.io.messages.odometry import OdometryReader
 from traffic3d_ros.diagnostics import ERROR, WARN, Problem, Rate
 from traffic3d_ros.images import ImageSubscription
 from traffic3d_ros.messages import message_type
@@ -32,7 +32,7 @@ class Inputs:
 
     def __init__(self, node: Node, options: CameraOptions, process: Callable[[tuple[Any, float]], None]) -> None:
         self.image_topic, self.rate = node.resolve_topic_name("image"), Rate()
-        self.ego = EgoMotion(node.resolve_topic_name("odom"))
+        self.ego = OdometryReader(node.resolve_topic_name("odom"))
         self.worker = NewestFirstWorker(process)
         self._node, self._tf_static = node, None
         self._images = ImageSubscription(node, self.image_topic, self._on_image)

@@ -13,7 +13,7 @@ from rclpy.serialization import serialize_message
 from traffic3d_core.io.bags import types as bag_types
 from traffic3d_core.io.messages.bulk import Bulk
 from traffic3d_core.io.messages.camera import CameraFrame
-from traffic3d_core.io.messages.outputs import OUTPUTS, GroundFrame, Result
+from traffic3d_core.io.messages.outputs import OUTPUTS, Result, ground_frame_message
 from traffic3d_core.scene import Scene
 from traffic3d_ros.messages import message_type, new
 from traffic3d_ros.parameters import given_parameters
@@ -37,7 +37,7 @@ class Outputs:
     """Publishes scenes. A message is built only while someone listens."""
 
     def __init__(self, node: Node, view_frame: str) -> None:
-        self._node, self._ground_frame = node, GroundFrame(new, view_frame)
+        self._node, self._view_frame = node, view_frame
         self._tf = node.create_publisher(message_type("tf2_msgs/TFMessage"), "/tf", _TF_DEPTH)
         self._publishers = {}
         bag_types.serialize(bag_types.new("traffic3d_ros/SceneGraph"))  # makes its code now, and not at the first frame
@@ -53,7 +53,7 @@ class Outputs:
     def publish(self, frame: CameraFrame, scene: Scene) -> None:
         """All outputs of one image."""
         result = Result(new, frame.header, frame.rgb, scene, frame.position)
-        self._tf.publish(self._ground_frame.message(result.header, result.scene.ground))
+        self._tf.publish(ground_frame_message(result, self._view_frame))
         for name, publisher in self._publishers.items():
             if publisher.get_subscription_count() and (message := publishable(name, result)):
                 publisher.publish(message)

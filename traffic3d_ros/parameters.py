@@ -28,9 +28,11 @@ def _default(field: Field[Any]) -> Any:
 def _from_ros(field: Field[Any], value: Any) -> Any:
     default = _default(field)
     if isinstance(default, tuple):
-        if isinstance(value, str) or not hasattr(value, "__len__") or any(isinstance(each, str) for each in value):
-            raise Traffic3DError(f"the parameter {field.name} must be a list of numbers, not {value!r}")
-        return tuple(map(float, value))
+        is_text = any(isinstance(each, str) for each in default)
+        if isinstance(value, str) or not hasattr(value, "__len__") or any(isinstance(v, str) != is_text for v in value):
+            kind = "names" if is_text else "numbers"
+            raise Traffic3DError(f"the parameter {field.name} must be a list of {kind}, not {value!r}")
+        return tuple(value if is_text else map(float, value))
     if type(value) is not type(default) and (type(value), type(default)) != (int, float):
         raise Traffic3DError(f"the parameter {field.name} must be of type {type(default).__name__}, not {value!r}")
     return (Path(value).expanduser() if value else None) if field.default is None else type(default)(value)

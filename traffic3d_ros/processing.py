@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from rclpy.node import Node
 
-from traffic3d_core import Pipeline, PipelineConfig, Tracker, Traffic3DError
-from traffic3d_core.io.messages.transforms import stamp_ns
+from traffic3d_core import PipelineConfig, Stream, Traffic3DError
+from traffic3d_core.perception.health import EXPLANATIONS, OK
 from traffic3d_ros.diagnostics import ERROR, WARN, Problem, Rate
 from traffic3d_ros.inputs import Inputs
 from traffic3d_ros.outputs import Outputs
@@ -23,19 +23,20 @@ _STUCK_S = 5.0
 
 
 class Processing:
-    """The pipeline, the tracker and the topics."""
+    """The stream and the topics."""
 
     def __init__(self, node: Node, settings: NodeSettings, config: PipelineConfig) -> None:
-        self._logger, self._is_tracking = node.get_logger(), settings.tracking
+        self._logger, self.stream = node.get_logger(), Stream(config)
         self.inputs = Inputs(node, settings.camera_options(node.resolve_topic_name("image")), self._process)
-        self.pipeline, self._tracker = Pipeline(config), Tracker()
+        self.pipeline = self.stream.pipeline
         self.pipeline.preload()
         self.outputs = Outputs(node, settings.view_frame)
         self._done, self._failed = Rate(), Rate()
         self._latencies_s: deque[float] = deque(maxlen=200)
-        self._failure, self._point, self._velocity = "", "", ""
+        self._failure, self._operating_point, self._velocity, self._health = "", "", "", ""
         self._last_problems: list[Problem] = []
-        self._stamp_ns, self._repeats = 0, 0
+        self._time_s: float | None = None
+        self._repeats = 0
         self._busy_since_s: float | None = None
 
     def change(self, settings: NodeSettings, config: PipelineConfig) -> None:
@@ -48,7 +49,6 @@ class Processing:
         except (Traffic3DError, OSError):
             self.pipeline.configure(before)
             raise
-        self._is_tracking = settings.tracking
 
     def _process(self, received: tuple[Any, float]) -> None:
         message, self._busy_since_s = received[0], time.monotonic()
@@ -65,23 +65,23 @@ class Processing:
         self._busy_since_s = None
 
     def _answer(self, message: Any) -> None:
-        frame, ego, problems = self.inputs.decode(message), self.inputs.ego, []
-        sight, self._velocity = self.pipeline.look(frame.rgb, frame.camera), "none"
-        if self._is_tracking and sight.users:
-            pose, time_ns = ego.odom_from_camera(frame.header, self.inputs.options.mount_pose), stamp_ns(frame.header)
-            sight = self._tracker.update(sight, time_ns / 1e9, pose)
-            self._velocity = f"relative: {ego.missing}" if pose is None else "over the ground"
-            self._repeats, self._stamp_ns = self._repeats + 1 if time_ns == self._stamp_ns else 0, time_ns
-            if pose is None and ego.has_odometry:
+        ego = self.inputs.ego
+        frame = ego.locate(self.inputs.decode(message), self.inputs.options.mount_pose)
+        self.outputs.publish(frame, scene := self.stream.process(frame))
+        problems = [Problem(WARN, warning) for warning in scene.warnings]
+        self._velocity = "none"
+        if scene.motions:
+            self._velocity = f"relative: {ego.missing}" if ego.missing else "over the ground"
+            self._repeats, self._time_s = self._repeats + 1 if scene.time_s == self._time_s else 0, scene.time_s
+            if ego.missing and ego.has_odometry:
                 problems.append(Problem(WARN, f"velocity is relative, because {ego.missing}"))
             if self._repeats > 3:
                 problems.append(Problem(WARN, "the images' stamps do not advance, so nothing can be tracked"))
-        self.outputs.publish(frame, scene := self.pipeline.describe(sight))
-        if sight.is_blank:
-            problems.append(Problem(ERROR, "the picture is blank: the camera is covered or blinded"))
+        if scene.health != OK:
+            problems.append(Problem(ERROR, EXPLANATIONS[scene.health]))
         elif scene.is_metric and scene.ground is None:
             problems.append(Problem(WARN, "no road is in view, so positions are less sure"))
-        self._point, self._last_problems = scene.operating_point, problems
+        self._operating_point, self._health, self._last_problems = scene.operating_point, scene.health, problems
 
     def problems(self) -> Iterator[Problem]:
         """With the inputs, and with the last frames."""
@@ -101,7 +101,8 @@ class Processing:
         return {
             "image_topic": self.inputs.image_topic,
             "backend": self.pipeline.networks.backend,
-            "operating_point": self._point or self.pipeline.config.operating_point,
+            "operating_point": self._operating_point or self.pipeline.config.operating_point,
+            "health": self._health,
             "velocity": self._velocity,
             "input_rate_hz": f"{self.inputs.rate.hz:.1f}",
             "output_rate_hz": f"{self._done.hz:.1f}",

@@ -14,7 +14,7 @@ from traffic3d_core.io.messages.camera import names_rectified_images
 
 @dataclass(frozen=True)
 class NodeSettings:
-    """About the camera, tracking and starting up."""
+    """About the camera, and starting up."""
 
     calibration_file: Path | None = setting(None, "A ROS, OpenCV or KITTI calibration, to use in place of camera_info.")
     fov_deg: float = setting(0.0, "A horizontal field of view, to use in place of camera_info. 0 means none.", (0, 160))
@@ -27,7 +27,6 @@ class NodeSettings:
     images: Literal["auto", "raw", "rectified"] = setting(
         "auto", "Whether K and D describe the images, or P. auto is rectified if the topic's name has image_rect."
     )
-    tracking: bool = setting(True, "Give road users stable ids, filtered poses and velocities.")
     view_frame: str = setting("", "A second name for the ground frame, for an RViz configuration to rely on.")
     autostart: bool = setting(True, "Configure and activate at once, without a lifecycle manager.")
 

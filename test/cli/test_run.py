@@ -100,4 +100,4 @@ def test_the_benchmark_times_the_stages_and_the_peers_in_one_run(capsys, monkeyp
     main(["benchmark", "street.png", "--calib", "front.yaml", "--seconds", "0.01"])
     out = capsys.readouterr().out
     assert all(text in out for text in ("832x384", "fast", "accurate", "with meshes", "x faster"))
-    assert all(text in out for text in ("UNet alone", "SegFormer-B0", "in float32", "5 cloud", "outside the networks"))
+    assert all(text in out for text in ("UNet alone", "SegFormer-B0", "in float32", "cloud", "outside the networks"))

@@ -20,8 +20,8 @@ def drive(load, seconds, costs=COSTS):
     """The operating point of each frame at 20 Hz, where `load(t)` is the share of the budget that `fast` needs."""
     governor, points = Governor(COSTS), []
     for now_s in np.arange(0, seconds, 0.05):
-        points.append(governor.point)
-        governor.record(governor.point, load(now_s) * costs[governor.point], now_s)
+        points.append(governor.operating_point)
+        governor.record(governor.operating_point, load(now_s) * costs[governor.operating_point], now_s)
     return points
 
 

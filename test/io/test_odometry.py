@@ -3,7 +3,7 @@ import pytest
 
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.io.bags.types import new
-from traffic3d_core.io.messages.odometry import EgoMotion
+from traffic3d_core.io.messages.odometry import OdometryReader
 from traffic3d_core.io.messages.transforms import header_message, pose, transform_message
 
 FORWARD = Ground.from_mounting(0).camera_from_ground.T
@@ -25,7 +25,7 @@ def ask(ego, seconds, mount_pose=(0, 0, 0)):
 
 @pytest.fixture
 def ego():
-    ego = EgoMotion("/odom")
+    ego = OdometryReader("/odom")
     for message in (odometry(10.0, 0), odometry(10.1, np.nan), odometry(10.2, 2, 0.2)):
         ego.add_odometry(message)
     return ego

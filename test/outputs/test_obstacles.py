@@ -3,7 +3,7 @@ import pytest
 
 from traffic3d_core import classes as c
 from traffic3d_core.outputs.obstacles import free_ground, obstacles
-from traffic3d_core.perception.maps import is_blank
+from traffic3d_core.perception.health import is_blank
 from traffic3d_core.scene import Primitives
 
 

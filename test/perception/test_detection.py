@@ -1,12 +1,18 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 from traffic3d_core import classes as c
 from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.models import layout
-from traffic3d_core.perception.detect import detect
-from traffic3d_core.perception.primitives import draft_objects
+from traffic3d_core.perception.detect import detect as detect_with
+from traffic3d_core.perception.ground import estimate_ground
+from traffic3d_core.perception.lift import lift
+from traffic3d_core.perception.tuning import TUNING_OF_FORMATS_1_TO_3
 from traffic3d_core.training.supervision.object_targets import object_targets
+
+detect = partial(detect_with, tuning=TUNING_OF_FORMATS_1_TO_3)
 
 
 @pytest.fixture
@@ -56,7 +62,8 @@ def test_touching_cars_decode_as_they_were_encoded(road, camera, perfect_maps, h
 )
 def test_a_near_patch_that_no_detection_explains_becomes_a_node(road, camera, perfect_maps, label, box, depth_m):
     paint(road, label, box, depth_m)
-    objects = draft_objects(perfect_maps(*road, camera), 0.3).objects
+    ground, maps = estimate_ground(perfect_maps(*road, camera))
+    objects, _ = lift(detect(maps, 0.3), ground, camera)
     assert objects.label.tolist() == [label]
     np.testing.assert_allclose(objects.box_2d[0], box, atol=4)
     assert depth_m - 1 < objects.center[0, 2] < depth_m * 1.2 + 4

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,15 +8,17 @@ from scipy.spatial.transform import Rotation
 from traffic3d_core import classes as c
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.outputs.cloud import paper_cloud, sample_cloud
+from traffic3d_core.outputs.cloud import sample_cloud
 from traffic3d_core.outputs.relations import relate
+from traffic3d_core.outputs.static_scene import add_static_scene
+from traffic3d_core.paper.pipeline import paper_cloud, paper_graph
 from traffic3d_core.paper.primitives import paper_primitives
-from traffic3d_core.perception.detect import Detections, cut_sides
-from traffic3d_core.perception.graph import metric_graph, paper_graph
+from traffic3d_core.perception.detect import Detections, cut_sides, detect
+from traffic3d_core.perception.graph import metric_graph
 from traffic3d_core.perception.ground import GroundEstimate, estimate_ground
 from traffic3d_core.perception.lift import lift
-from traffic3d_core.perception.primitives import add_static_scene, draft_objects
 from traffic3d_core.perception.refine import ideal_corrections, refine
+from traffic3d_core.perception.tuning import Tuning
 from traffic3d_core.scene import RELATIONS, Primitives
 
 LEVEL = Ground.from_mounting(1.6)
@@ -42,7 +45,7 @@ def test_an_exact_detection_lifts_to_its_box_even_when_cut_off(seed, camera):
     ray = camera.rays((box[:, :2] + box[:, 2:]) / 2)
     heading = ground.azimuths(true.rotation[:, :, 0]) - ground.azimuths(ray)
     cut = cut_sides(box, camera, np.array([camera.height]))
-    found = Detections(true.label, true.score, box, cut, heading, true.size, true.center[:, 2] - 1)
+    found = Detections(true.label, true.score, box, cut, heading, true.size, true.center[:, 2] - 1, np.zeros(1))
     lifted, _ = lift(found, GroundEstimate(ground, True, False), camera)
     assert np.linalg.norm(lifted.center - true.center) < (0.4 if cut.any() else 0.15)  # the depth given is only rough
     np.testing.assert_allclose(lifted.rotation, true.rotation, atol=1e-6)
@@ -53,7 +56,9 @@ def test_ideal_corrections_refine_to_the_truth():
     true, draft = cars(true_ground, [(12, 3, 3.1), (30, -4, 0.2)]), cars(LEVEL, [(13, 3.5, -3.1), (27, -4, 0)])
     draft = replace(draft, size=draft.size * 1.1)
     ideal = np.nan_to_num(ideal_corrections(draft, LEVEL, true, true_ground))
-    refined, ground = refine(draft, GroundEstimate(LEVEL, True, False), np.hstack([ideal, np.full_like(ideal, -3)]))
+    refined, ground = refine(
+        draft, GroundEstimate(LEVEL, True, False), np.hstack([ideal, np.full_like(ideal, -3)]), Tuning()
+    )
     for column in ("center", "size", "rotation"):
         np.testing.assert_allclose(getattr(refined, column), getattr(true, column), atol=1e-3)
     np.testing.assert_allclose([*ground.plane.normal, ground.plane.height], [*true_ground.normal, 1.4], atol=1e-9)
@@ -78,7 +83,9 @@ def test_relations_of_a_worked_scene():
 
 @pytest.fixture(scope="module")
 def fitted(shot, camera, perfect_maps):
-    draft = draft_objects(perfect_maps(shot.labels, shot.depth_m, camera), 0.3)
+    ground, maps = estimate_ground(perfect_maps(shot.labels, shot.depth_m, camera))
+    objects, cues = lift(detect(maps, 0.3, Tuning()), ground, camera)
+    draft = SimpleNamespace(maps=maps, ground=ground, objects=objects, cues=cues)
     return draft, *add_static_scene(draft.objects, draft.maps, draft.ground)
 
 

@@ -417,8 +417,8 @@ def test_diagnostics_say_why_nothing_comes_out(tmp_path, shot, camera):
 
 def test_a_failure_in_inference_is_reported_and_the_next_frame_is_tried(tmp_path, shot):
     code = (
-        "from traffic3d_core import Pipeline; from traffic3d_ros.pipeline_node import main; look = Pipeline.look\n"
-        "Pipeline.look = lambda self, rgb, camera: look(self, rgb, camera) if rgb.any() else 1 / 0\nmain()"
+        "from traffic3d_core import Pipeline; from traffic3d_ros.pipeline_node import main; see = Pipeline.observe\n"
+        "Pipeline.observe = lambda self, frame: see(self, frame) if frame.rgb.any() else 1 / 0\nmain()"
     )
     with running_node(
         [sys.executable, "-c", code, *NODE_COMMAND[3:], "-p", "fov_deg:=75"], subprocess.DEVNULL

@@ -31,9 +31,7 @@ def see(pipeline, shot, camera):
         covariance = sight_covariance(sight_axes(center, GROUND), np.array([0.04, 0.005, 0.005]))
         center = center * rng.normal(1, 0.02, (count, 1))
         objects = Primitives(np.full(count, c.CAR), np.full(count, 0.8), center, size, rotation, covariance, box_2d)
-        return replace(
-            base, users=replace(base.users, objects=objects, ground=replace(base.users.ground, plane=ground))
-        )
+        return replace(base, objects=objects, ground=replace(base.ground, plane=ground))
 
     return make
 
@@ -55,7 +53,7 @@ def test_relative_velocity_ids_and_a_steadier_position(see):
         seen = tracker.update(raw := see(places), t)
         assert dict(zip(places.imag, seen.motions.id, strict=True)) == {-3: 1000, 3: 1001}
         errors.append(
-            [level(sight.users.objects.center - GROUND.origin)[places.imag < 0][0] - (20 - 3j) for sight in (raw, seen)]
+            [level(sight.objects.center - GROUND.origin)[places.imag < 0][0] - (20 - 3j) for sight in (raw, seen)]
         )
     assert seen.motions.kind == "relative"
     np.testing.assert_allclose(level(seen.motions.velocity), [-8, 0], atol=1.3)
@@ -75,7 +73,7 @@ def test_with_odometry_a_parked_car_stands_still_while_we_turn(see):
     parked, driving = level(seen.motions.velocity) * np.exp(1j * yaw)
     assert abs(parked) < 0.3
     assert abs(driving - 8) < 1
-    assert GROUND.azimuths(seen.users.objects.rotation[:, :, 0]) == pytest.approx([-yaw] * 2, abs=0.01)
+    assert GROUND.azimuths(seen.objects.rotation[:, :, 0]) == pytest.approx([-yaw] * 2, abs=0.01)
 
 
 @pytest.mark.parametrize(("hidden_s", "is_kept"), [(0.8, True), (1.6, False)])
@@ -95,7 +93,7 @@ def test_time_that_loops_stops_or_jumps_starts_afresh(see, next_s):
         tracker.update(see([30 - tenths]), tenths / 10)
     seen = tracker.update(raw := see([20]), next_s)
     assert (seen.motions.id.tolist(), seen.motions.velocity.tolist()) == ([1001], [[0, 0, 0]])
-    np.testing.assert_allclose(seen.users.objects.center, raw.users.objects.center)
+    np.testing.assert_allclose(seen.objects.center, raw.objects.center)
 
 
 def test_ids_survive_odometry_that_comes_and_goes(see):
@@ -112,7 +110,7 @@ def test_one_frames_flip_or_jolt_does_not_turn_the_car_or_the_ground(see):
     tracker = Tracker()
     for tenths in range(6):
         tracker.update(see([20]), tenths / 10)
-    seen = tracker.update(see([20], np.pi, Ground.from_mounting(2.0, 0.05)), 0.6).users
+    seen = tracker.update(see([20], np.pi, Ground.from_mounting(2.0, 0.05)), 0.6)
     assert GROUND.azimuths(seen.objects.rotation[0, :, 0]) == pytest.approx(0, abs=1e-6)
     assert 1.6 < seen.ground.plane.height < 1.67
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any, Literal
 
@@ -15,13 +15,10 @@ from traffic3d_core import classes as c
 from traffic3d_core.ablation.runs import Bench, Figures
 from traffic3d_core.config import PipelineConfig
 from traffic3d_core.datasets.frame import Frame
-from traffic3d_core.evaluation.accuracy import with_camera
 from traffic3d_core.inference.torch_network import TorchNetwork
 from traffic3d_core.models.architecture import Architecture
-from traffic3d_core.outputs.cloud import paper_cloud
-from traffic3d_core.perception.graph import metric_graph
-from traffic3d_core.perception.observation import RoadUsers, Sight
-from traffic3d_core.perception.refine import refine
+from traffic3d_core.models.layout import CORRECTION_COLUMNS
+from traffic3d_core.paper.pipeline import paper_cloud
 from traffic3d_core.pipeline import Pipeline
 from traffic3d_core.scene import Scene
 from traffic3d_core.training.recipe import Phase
@@ -72,28 +69,21 @@ def _labels(bench: Bench) -> Variants:
 
 def _graph(bench: Bench) -> Variants:
     """Each network on the trained model's detections."""
-    pipeline = Pipeline(PipelineConfig(), bench.networks)
-
-    @cache
-    def sights() -> list[tuple[Frame, Sight]]:
-        frames = filter(None, (_only(frame, "objects") for frame in bench.objects.frames))
-        return [(frame, pipeline.look(*with_camera(frame))) for frame in frames]
 
     def scenes(
         network: TorchNetwork | None, seconds: list[float], gaps: list[tuple[float, bool]]
-    ) -> Iterator[tuple[Frame, Scene]]:
-        for frame, sight in sights():
-            assert sight.users is not None
-            draft = sight.users.draft
-            refined = draft.objects, draft.ground
-            if network:
-                graph, start_s = metric_graph(draft.objects, draft.cues, draft.ground), time.perf_counter()
-                out = network(**vars(graph))
-                seconds.append(time.perf_counter() - start_s)
-                refined, (source, target) = refine(*refined, out["corrections"]), graph.edge_index
-                apart = np.linalg.norm(out["features"][source] - out["features"][target], axis=1)
-                gaps += zip(apart, graph.label[source] == graph.label[target], strict=True)
-            yield frame, pipeline.describe(dataclasses.replace(sight, users=RoadUsers(*refined, draft)))
+    ) -> Iterable[tuple[Frame, Scene]]:
+        def timed(**graph: Any) -> Any:
+            if network is None:
+                return {"corrections": np.zeros((len(graph["label"]), 2 * CORRECTION_COLUMNS))}
+            start_s, out, (source, target) = time.perf_counter(), network(**graph), graph["edge_index"]
+            seconds.append(time.perf_counter() - start_s)
+            apart = np.linalg.norm(out["features"][source] - out["features"][target], axis=1)
+            gaps.extend(zip(apart, graph["label"][source] == graph["label"][target], strict=True))
+            return out
+
+        pipeline = Pipeline(PipelineConfig(), dataclasses.replace(bench.networks, graph=timed))
+        return bench.objects.scenes(pipeline, lambda frame: _only(frame, "objects"))
 
     def run(kind: Any, seed: int) -> Figures:
         if kind is None:

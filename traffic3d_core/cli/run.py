@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import repeat
 from pathlib import Path
 from typing import Annotated
 
@@ -22,10 +21,9 @@ from traffic3d_core.io.pictures import draw_overlay
 from traffic3d_core.io.results import write_results
 from traffic3d_core.offline.bag_to_bag import BagToBag
 from traffic3d_core.offline.fleet import Cluster
-from traffic3d_core.offline.overlap import in_lanes, pipeline_for_lanes
+from traffic3d_core.offline.overlap import OverlappedStream
 from traffic3d_core.offline.results import make_jobs
-from traffic3d_core.perception.observation import Sight
-from traffic3d_core.temporal.tracker import Tracker
+from traffic3d_core.scene import Scene
 
 
 def run(
@@ -54,9 +52,7 @@ def run(
         raise Traffic3DError("give at least one image, video, bag or folder")
     bags, others = find_bags(inputs)
     files = find_files(others)
-    failed = (
-        _run_files(files, out, camera, settings, features, picture, mesh_format, sequences.tracking) if files else 0
-    )
+    failed = _run_files(files, out, camera, settings, features, picture, mesh_format) if files else 0
     if bags:
         jobs = make_jobs(bags, out, camera, settings, overwrite)
         failed += len(jobs) - len(run_jobs(sequences, jobs, cluster))
@@ -72,53 +68,33 @@ def _run_files(
     features: bool,
     picture: bool,
     mesh_format: MeshFormat,
-    tracking: bool,
 ) -> int:
     """Returns how many could not be processed. One bad file does not cost the others their results."""
     folder = options.calib if options.calib and options.calib.is_dir() else None
     if folder is None:
         options.calibration()
-    pipeline, problems, written = pipeline_for_lanes(config), [], 0
+    stream, problems = OverlappedStream(config), []
 
     def report(problem: str) -> None:
         problems.append(problem)
         errors.print(f"traffic3d: {problem}")
 
-    def frames() -> Iterator[tuple[Tracker, FileFrame]]:
+    def frames() -> Iterator[FileFrame]:
         for path in files:
             try:
-                own = replace(options, calib=folder / f"{path.stem}.txt") if folder else options
-                yield from zip(repeat(Tracker()), read_frames(path, own))
+                yield from read_frames(path, replace(options, calib=folder / f"{path.stem}.txt") if folder else options)
             except Traffic3DError as error:
                 report(str(error))
 
-    def look(item: tuple[Tracker, FileFrame]) -> tuple[Tracker, FileFrame, Sight]:
-        tracker, frame = item
-        try:
-            return tracker, frame, pipeline.look(frame.rgb, frame.camera)
-        except Traffic3DError as error:
-            raise Traffic3DError(f"{frame.name}: {error}") from error
-
-    def tracked() -> Iterator[tuple[FileFrame, Sight]]:
-        for future in in_lanes(look, frames()):
-            try:
-                tracker, frame, sight = future.result()
-            except Traffic3DError as error:
-                report(str(error))
-            else:
-                yield frame, tracker.update(sight, frame.time_s) if tracking and frame.time_s is not None else sight
-
-    def write(seen: tuple[FileFrame, Sight]) -> None:
-        (stem, rgb, _, _), scene = seen[0], pipeline.describe(seen[1])
-        overlay = draw_overlay(rgb, scene) if picture else None
+    def write(_: FileFrame, frame: FileFrame, scene: Scene) -> None:
+        overlay = draw_overlay(frame.rgb, scene) if picture else None
         meshes = (mesh_format, encode_meshes(scene, mesh_format)) if scene.meshes else None
-        write_results(out, stem, scene.to_dict(), scene.cloud, overlay, features, meshes)
+        write_results(out, frame.name, scene.to_dict(), scene.cloud, overlay, features, meshes)
 
     with progress_bars() as progress:
+        done = stream.run(frames(), lambda frame: frame, write, lambda frame, error: report(f"{frame.name}: {error}"))
         total = len(files) if all(map(is_image, files)) else None
-        for future in progress.track(in_lanes(write, tracked()), total, description="frames"):
-            future.result()
-            written += 1
+        written = sum(1 for _ in progress.track(done, total, description="frames"))
     if written:
         console.print(f"wrote {written} frame{'s' * (written > 1)} to {out}")
     return len(problems)

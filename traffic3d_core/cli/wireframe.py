@@ -14,7 +14,7 @@ from traffic3d_core.cli.settings import Flat
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.inference.networks import default_threads
 from traffic3d_core.io.messages.odometry import MountPose
-from traffic3d_core.offline.overlap import in_lanes
+from traffic3d_core.offline.overlap import in_threads
 from traffic3d_core.wireframes import BuildingCloud, NoWireframe, Reconstructor, WireframeConfig
 from traffic3d_core.wireframes.splitting import split_into_buildings
 from traffic3d_core.wireframes.surveys.inputs import find_inputs, readers
@@ -63,7 +63,7 @@ def wireframe(
         if clash := taken & {survey.name, *names}:
             raise Traffic3DError(f"{path} and an earlier input would both write {min(clash)}: rename one of them")
         taken.update(names, [survey.name])
-        for future in in_lanes(reconstruct, zip(names, clouds, strict=True), default_threads()):
+        for future in in_threads(reconstruct, zip(names, clouds, strict=True), default_threads()):
             console.print((building := future.result()).summary)
             yield building
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from traffic3d_core.io.bags.reader import Bag, is_bag
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.inputs import FileFrame, find_files, read_frames
 from traffic3d_core.io.messages.camera import CameraFrame
-from traffic3d_core.perception.maps import is_blank
+from traffic3d_core.perception.health import is_blank
 
 _FOCAL_PX = 760  # a little more than any exit's
 
@@ -28,7 +29,7 @@ def _pictures(path: Path, options: CameraOptions) -> Iterator[Callable[[], Camer
             yield from (partial(BagImage.decode, image) for image in BagCamera(bag, options))
     else:
         for file in find_files([path]):
-            yield from (partial(FileFrame._make, frame) for frame in read_frames(file, options))
+            yield from (partial(replace, frame) for frame in read_frames(file, options))
 
 
 def _undistorted(name: str, rgb: Array, camera: Camera) -> Frame:

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from traffic3d_core.arrays import Array
+from traffic3d_core.geometry.poses import rigid
 
 _MIN_POINTS = 60
 _SUREST_M = 15.0
@@ -44,6 +45,11 @@ class Ground:
     def origin(self) -> Array:
         """The ground frame's origin in the optical frame."""
         return -self.height * self.normal
+
+    @property
+    def pose(self) -> Array:
+        """The 4×4 pose of the camera in the ground frame."""
+        return rigid(self.camera_from_ground.T, (0, 0, self.height))
 
     def to_ground(self, xyz: Array) -> Array:
         """Optical-frame points in the ground frame."""

@@ -74,7 +74,7 @@ def check_agreement(ours: Networks, theirs: Networks, point: str) -> None:
     """Raise an error if two ways of running one model see the check frame differently."""
     rgb = cv2.cvtColor(cv2.imdecode(np.fromfile(_CHECK_FRAME, np.uint8), cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
     view = View(Camera.from_fov(rgb.shape[1], rgb.shape[0], 80), ours.architecture.points[point].focal_px)
-    one, other = (own.image(point)((), **network_inputs(rgb, view, own)) for own in (ours, theirs))
+    one, other = (n.image(point)((), **network_inputs(rgb, view, n.architecture, n.takes)) for n in (ours, theirs))
     faults = []
     if (same := (one["labels"] == other["labels"]).mean()) < LEAST_SAME_LABELS:
         faults.append(f"only {same:.0%} of the labels are the same")

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from traffic3d_core.classes import NAMES
+from traffic3d_core.config import PipelineConfig
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.models.architecture import Architecture, upgraded
+from traffic3d_core.perception.tuning import TUNING_OF_FORMATS_1_TO_3, Tuning
 
-FORMAT_VERSION = 3
-SHIPPED_MODEL = Path(__file__).parents[1] / "weights"
+FORMAT_VERSION = 4
+SHIPPED_MODEL = PipelineConfig().model_folder
 MANIFEST, WEIGHTS, GRAPH_ONNX = "model.json", "weights.safetensors", "graph.onnx"
 TEACHERS = "teachers.safetensors"
 S = TypeVar("S", bound=Struct)
@@ -36,14 +38,15 @@ class Manifest(Struct, frozen=True):
     classes: tuple[str, ...] = NAMES
     quantised: bool = False
     """Whether the image networks' ONNX files are in int8, and take bytes."""
+    tuning: Tuning = Tuning()
 
-    def image_file(self, point: str) -> str:
+    def image_file(self, exit_name: str) -> str:
         """The image network, up to the exit of an operating point."""
-        return "image.onnx" if self.format_version == 1 else f"{point}.onnx"
+        return "image.onnx" if self.format_version == 1 else f"{exit_name}.onnx"
 
-    def vehicles_file(self, point: str) -> str:
+    def vehicles_file(self, exit_name: str) -> str:
         """That exit's vehicle head."""
-        return f"{point}_vehicles.onnx"
+        return f"{exit_name}_vehicles.onnx"
 
 
 class _Versioned(Struct):
@@ -68,7 +71,7 @@ def read_manifest(folder: Path) -> Manifest:
     manifest = read_versioned(folder / MANIFEST, Manifest, FORMAT_VERSION)
     if manifest.classes != NAMES:
         raise Traffic3DError(f"{folder / MANIFEST} lists other classes than the 19 of Cityscapes")
-    return manifest
+    return manifest if manifest.format_version > 3 else structs.replace(manifest, tuning=TUNING_OF_FORMATS_1_TO_3)
 
 
 def write_manifest(path: Path, manifest: Struct) -> None:

@@ -12,13 +12,11 @@ from typing import Literal
 
 import onnxruntime
 
-from traffic3d_core.arrays import Array
+from traffic3d_core.arrays import Array, Network
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.inference.manifest import GRAPH_ONNX, read_manifest
 from traffic3d_core.models.architecture import Architecture
-
-Network = Callable[..., dict[str, Array]]
-"""From named input arrays to named output arrays, `without` those that are not wanted."""
+from traffic3d_core.perception.tuning import Tuning
 
 
 def default_threads() -> int:
@@ -57,6 +55,7 @@ class Networks:
     vehicles: Callable[[str], Network]
     graph: Network
     backend: str
+    tuning: Tuning = Tuning()  # noqa: RUF009
 
 
 def onnx_networks(folder: Path, threads: int) -> Networks:
@@ -64,9 +63,10 @@ def onnx_networks(folder: Path, threads: int) -> Networks:
     manifest, threads = read_manifest(folder), threads or default_threads()
     return Networks(
         manifest.architecture,
-        cache(lambda point: OnnxNetwork(folder / manifest.image_file(point), threads)),
+        cache(lambda name: OnnxNetwork(folder / manifest.image_file(name), threads)),
         "pixels" if manifest.quantised else "channels",
-        cache(lambda point: OnnxNetwork(folder / manifest.vehicles_file(point), threads)),
+        cache(lambda name: OnnxNetwork(folder / manifest.vehicles_file(name), threads)),
         OnnxNetwork(folder / GRAPH_ONNX, 1),
         f"ONNX Runtime on {threads} CPU threads, in {'int8' if manifest.quantised else 'float32'}",
+        manifest.tuning,
     )

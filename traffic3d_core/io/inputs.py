@@ -5,13 +5,11 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
-from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.frame import StampedFrame
 from traffic3d_core.io.bags.reader import is_bag
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.files import in_natural_order
@@ -102,14 +100,11 @@ def find_files(inputs: Sequence[Path]) -> list[Path]:
     return list(by_stem.values())
 
 
-class FileFrame(NamedTuple):
-    """A still, or a frame of a video."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileFrame(StampedFrame):
+    """A still, or a frame of a video with its time from the start. Its `frame_id` is the file's stem."""
 
     name: str
-    rgb: Array
-    camera: Camera
-    time_s: float | None
-    """From the start of its video."""
 
 
 def read_frames(path: Path, options: CameraOptions) -> Iterator[FileFrame]:
@@ -121,7 +116,7 @@ def read_frames(path: Path, options: CameraOptions) -> Iterator[FileFrame]:
         except Traffic3DError as error:
             raise Traffic3DError(f"{path}: {error}") from error
         name, time_s = (path.stem, None) if is_image(path) else (f"{path.stem}_{frame.number:06d}", frame.time_s)
-        yield FileFrame(name, frame.rgb, camera, time_s)
+        yield FileFrame(frame.rgb, camera, time_s, path.stem, name=name)
 
 
 def _still(path: Path) -> list[VideoFrame]:

@@ -17,6 +17,7 @@ from traffic3d_core.io.calibration_files import CameraOptions
 
 UNFINISHED = "unfinished"
 _RECEIPT = "traffic3d.json"
+_NOT_COMPARED = ("calib", "model", "ego_mask", "threads")  # of files, the contents are compared
 
 
 @dataclass(frozen=True)
@@ -38,16 +39,17 @@ class Job:
         """The same job, for a worker that has one core and starts in another folder."""
         camera = replace(self.camera, calib=self.camera.calib and self.camera.calib.absolute())
         config = replace(self.config, model=self.config.model and self.config.model_folder.absolute(), threads=1)
+        config = replace(config, ego_mask=config.ego_mask and config.ego_mask.absolute())
         return Job(self.bag.absolute(), self.out.absolute(), camera, config, self.overwrite)
 
     def _receipt(self, task: str) -> str:
         parts = sorted(self.bag.iterdir()) if self.bag.is_dir() else [self.bag]
-        read = [*sorted(self.config.model_folder.glob("*.onnx")), self.camera.calib]
+        read = [*sorted(self.config.model_folder.glob("*.onnx")), self.camera.calib, self.config.ego_mask]
         settings = asdict(self.camera) | asdict(self.config)
         receipt = {
             "task": task,
             "bag": {part.name: [part.stat().st_size, part.stat().st_mtime_ns] for part in parts},
-            "settings": {name: value for name, value in settings.items() if name not in ("calib", "model", "threads")},
+            "settings": {name: value for name, value in settings.items() if name not in _NOT_COMPARED},
             "files": [hashlib.sha256(path.read_bytes()).hexdigest() for path in read if path and path.is_file()],
         }
         return json.dumps(receipt, indent=2)

@@ -1,4 +1,4 @@
-"""Stage 5: points on the primitives."""
+"""Points on the primitives."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from traffic3d_core.scene import Meshes, Primitives
 _MIN_POINTS = 2_000
 _SPARE = 1.7  # candidates for each point wanted, since static pieces are trimmed afterwards
 _BELOW_GROUND_M = 0.05
-_PAPER_NOISE = 0.02
 
 # Points to a square metre, relatively. By area alone, a person would get a handful.
 _DENSITY = np.where(c.IS_VEHICLE, 4.0, np.where(c.IS_OBJECT | c.any_of(c.POLE, c.LIGHT, c.SIGN), 8.0, 1.0))
@@ -22,10 +21,6 @@ _DENSITY = np.where(c.IS_VEHICLE, 4.0, np.where(c.IS_OBJECT | c.any_of(c.POLE, c
 _FITS = np.eye(256, dtype=bool)
 _FITS[c.IS_OBJECT] = True
 _FITS[np.ix_(c.IS_GROUND, c.IS_OBJECT)] = True
-
-
-def _patches(p: Primitives) -> Patches:
-    return Patches.of(c.SHAPES[p.label], p.center, p.size, p.rotation)
 
 
 def sample_cloud(
@@ -37,7 +32,7 @@ def sample_cloud(
     the faces turned to the camera, trimmed to where the picture shows its class, so a box around a facade
     does not fill the sky.
     """
-    patches = _patches(primitives)
+    patches = Patches.of(c.SHAPES[primitives.label], primitives.center, primitives.size, primitives.rotation)
     label = primitives.label[patches.owner]
     is_underside = (patches.outward * primitives.rotation[patches.owner, :, 2]).sum(axis=1) < -1e-6
     is_turned_away = (patches.outward * patches.origin).sum(axis=1) > 0
@@ -73,11 +68,3 @@ def _is_supported(xyz: Array, label: Array, maps: Maps, ground: Ground | None) -
         return fits
     nx, ny, nz = ground.normal.astype(np.float32)
     return fits & (x * nx + y * ny + z * nz > -ground.height - _BELOW_GROUND_M)
-
-
-def paper_cloud(primitives: Primitives, each: int = 512) -> tuple[Array, Array]:
-    """The proposal's noisy points on every primitive, and the node of each."""
-    patches = _patches(primitives)
-    xyz, owner = patches.sample(share_out(each * len(primitives), patches.paper_share))
-    noise = np.random.default_rng(0).normal(0, _PAPER_NOISE, xyz.T.shape)
-    return (xyz.T + noise).astype(np.float32), owner

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import cv2
@@ -10,22 +9,16 @@ import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
-from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.geometry.view import View
 from traffic3d_core.outputs.obstacles import free_ground, obstacles
-from traffic3d_core.perception.maps import Maps
-from traffic3d_core.scene import Primitives
+from traffic3d_core.perception.health import OK
+from traffic3d_core.perception.observation import Observation
 
 
-@dataclass(frozen=True, eq=False)
 class SourcePictures:
-    """The maps, brought back to the pixels of the user's image."""
+    """An observation's maps, brought back to the pixels of the user's image."""
 
-    maps: Maps
-    view: View
-    ground: Ground | None = None
-    users: Primitives | None = None
-    """With their 2D boxes in the view's pixels. None if the geometry is not metric."""
+    def __init__(self, seen: Observation) -> None:
+        self.seen, self.maps, self.view = seen, seen.maps, seen.view
 
     @property
     def _size(self) -> tuple[int, int]:
@@ -46,11 +39,8 @@ class SourcePictures:
 
     def coarse_labels(self) -> Array:
         """Train ids that cover the image at a lower resolution: quick, and enough to draw."""
-        return (
-            self.view.coarse.to_source(self.maps.labels, c.UNLABELLED)
-            if self.view.source.distortion
-            else self.maps.labels
-        )
+        labels = self.maps.labels
+        return self.view.coarse.to_source(labels, c.UNLABELLED) if self.view.source.distortion else labels
 
     def labels(self) -> Array:
         """Train ids."""
@@ -65,8 +55,12 @@ class SourcePictures:
 
     def obstacles(self) -> Array:
         """None are given in the paper's geometry, which would put them in the wrong places."""
-        return np.zeros((0, 3)) if self.users is None else obstacles(self.maps, self.ground, self.users)
+        return (
+            obstacles(self.maps, self.seen.ground.seen_plane, self.seen.objects)
+            if self.seen.is_metric
+            else np.zeros((0, 3))
+        )
 
     def free_ground(self) -> Array:
-        """Points on the ground plane."""
-        return free_ground(self.maps, self.ground)
+        """Points on the ground plane. A camera that cannot see clears nothing."""
+        return free_ground(self.maps, self.seen.ground.seen_plane if self.seen.health == OK else None)

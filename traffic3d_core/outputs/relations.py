@@ -8,7 +8,7 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.boxes import covered
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.perception.graph import NEAR_M, distances, paper_links
+from traffic3d_core.perception.graph import NEAR_M, distances
 from traffic3d_core.scene import RELATIONS, Primitives, Relations
 
 _AHEAD_M = 30.0
@@ -34,10 +34,3 @@ def relate(primitives: Primitives, ground: Ground, support: Array) -> Relations:
     source, target = np.concatenate([pairs[name] for name in RELATIONS], axis=1)
     relation = np.repeat(np.arange(len(RELATIONS)), [len(pairs[name][0]) for name in RELATIONS])
     return Relations(source, target, relation, between[source, target])
-
-
-def paper_relations(primitives: Primitives) -> Relations:
-    """The proposal's edges, which are all `near`."""
-    source, target = np.nonzero(paper_links(primitives.center))
-    relation = np.full(len(source), RELATIONS.index("near"))
-    return Relations(source, target, relation, distances(primitives.center)[source, target])

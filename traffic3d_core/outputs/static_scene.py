@@ -10,6 +10,7 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.ground import Ground
+from traffic3d_core.perception.ground import GroundEstimate
 from traffic3d_core.perception.maps import Maps
 from traffic3d_core.perception.refine import sight_axes, sight_covariance
 from traffic3d_core.scene import Primitives
@@ -75,6 +76,15 @@ def _primitives(
     box_2d = boxes.clip(cell_box * (maps.camera.width / maps.cells.width) - 0.5, maps.camera)
     rotation = ground.rotations(footprints.yaw)
     return Primitives(label.astype(np.int64), score.astype(np.float64), center, size, rotation, covariance, box_2d)
+
+
+def add_static_scene(objects: Primitives, maps: Maps, ground: GroundEstimate) -> tuple[Primitives, Array]:
+    """The road users followed by the static pieces, and the row of the piece under each road user, or -1."""
+    floors, support = Primitives.none(), np.full(len(objects), -1)
+    if ground.is_seen:
+        floors, support = fit_floors(maps, ground.plane, objects.center)
+    everything = Primitives.join([objects, floors, fit_uprights(maps, ground.plane)])
+    return everything, np.where(support < 0, -1, support + len(objects))
 
 
 def fit_uprights(maps: Maps, ground: Ground) -> Primitives:

@@ -1,4 +1,4 @@
-"""Stage 3 as the proposal has it: connected components, depth from the row, and PCA. The result is not in metres."""
+"""The proposal's stage 3: connected components, depth from the row, and PCA. The result is not in metres."""
 
 from __future__ import annotations
 

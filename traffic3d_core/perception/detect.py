@@ -13,6 +13,7 @@ from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.models import layout
 from traffic3d_core.perception.maps import Maps
+from traffic3d_core.perception.tuning import Tuning
 
 _MAX_DETECTIONS = 128
 _SAME_OBJECT_IOU = 0.55
@@ -21,9 +22,6 @@ _AROUND = np.array([(row, column) for row in (-1, 0, 1) for column in (-1, 0, 1)
 _PROBES = np.array([(x, y) for x in np.linspace(0.15, 0.85, 5) for y in np.linspace(0.2, 0.8, 5)])
 _VEHICLES = np.flatnonzero(c.IS_VEHICLE)
 _IS_HUMAN = c.any_of(c.PERSON, c.RIDER)
-_LEAST_HUMAN_ASPECT = 0.48
-_HUMAN_POWER = 0.8  # their peaks run lower than vehicles', and to miss one is worse
-_VEHICLE_FILL, _OTHER_FILL, _MOST_DOUBT = 0.9, 0.5, 0.4
 
 _RESCUE_RANGE_M = 22.0
 _RESCUE_SCORE = 0.25
@@ -45,13 +43,15 @@ class Detections(Table):
     size: Array
     depth_m: Array
     """Of the visible surface."""
+    flip_chance: Array
+    """That the heading is the back, and not the front."""
 
 
-def detect(maps: Maps, min_score: float) -> Detections:
+def detect(maps: Maps, min_score: float, tuning: Tuning) -> Detections:
     """Every road user, best score first."""
-    found = _describe(maps, *_peaks(maps, min_score))
-    patches = _unexplained(maps, found)
-    return Detections.join([found, _describe(maps, *patches)]) if len(patches[0]) else found
+    found = _detections(maps, *_peaks(maps, min_score, tuning))
+    patches = _undetected_patches(maps, found)
+    return Detections.join([found, _detections(maps, *patches)]) if len(patches[0]) else found
 
 
 def probes(box_2d: Array) -> Array:
@@ -74,12 +74,11 @@ def decode_heading(values: Array) -> tuple[Array, Array]:
     return np.where(along < 0, axis + np.pi, axis), np.abs(along)
 
 
-def _peaks(maps: Maps, min_score: float) -> tuple[Array, Array, Array, Array]:
+def _peaks(maps: Maps, min_score: float, tuning: Tuning) -> tuple[Array, Array, Array, Array]:
     """Label, score, box and object channels of each peak, averaged over the cells around it."""
     heat = 1 / (1 + np.exp(-np.maximum(maps.objects[layout.HEAT], -30)))
-    peaks = np.argwhere(
-        (heat >= min_score ** (1 / _HUMAN_POWER)) & (heat == cv2.dilate(heat, np.ones((3, 3), np.uint8)))
-    )
+    min_heat = min(min_score, min_score ** (1 / tuning.human_score_power))
+    peaks = np.argwhere((heat >= min_heat) & (heat == cv2.dilate(heat, np.ones((3, 3), np.uint8))))
     score = heat[peaks[:, 0], peaks[:, 1]].astype(np.float64)
     best = np.argsort(-score, kind="stable")[:_MAX_DETECTIONS]
     row, column = np.clip(peaks[best, None] + _AROUND, 0, np.array(heat.shape) - 1).transpose(2, 0, 1)
@@ -93,17 +92,18 @@ def _peaks(maps: Maps, min_score: float) -> tuple[Array, Array, Array, Array]:
     box, values = boxes.clip((votes * weights).sum(axis=1), maps.camera), (values * weights).sum(axis=1)
     label = c.OBJECTS[0] + values[:, layout.CLASS].argmax(axis=1)
 
-    box, (row, column) = _with_stride(label, box, maps.camera), _cells(maps, probes(box))
+    row, column = _cells(probes(box))
+    # A person's box takes in the room to step in, as their node does. A slim one often misses an arm or a wheel.
+    lacking = np.maximum(tuning.human_min_aspect * (box[:, 3] - box[:, 1]) - (box[:, 2] - box[:, 0]), 0)
+    box = boxes.clip(box + np.outer(lacking * _IS_HUMAN[label], (-0.5, 0, 0.5, 0)), maps.camera)
     seen = maps.labels[row, column]
-    # The two heads err differently about which kind of vehicle it is, so both are heard.
-    kinds = (
-        values[:, layout.CLASS][:, _VEHICLES - c.OBJECTS[0]]
-        + maps.logits[_VEHICLES[:, None, None], row, column].mean(axis=2).T
-    )
+    # The two heads err differently about which kind of vehicle it is, so their logits are added.
+    kinds = maps.logits[_VEHICLES[:, None, None], row, column].mean(axis=2).T
+    kinds = kinds + values[:, layout.CLASS][:, _VEHICLES - c.OBJECTS[0]]
     label = np.where(c.IS_VEHICLE[label], _VEHICLES[kinds.argmax(axis=1)], label)
     is_parked = (label == c.RIDER) & ~_IS_HUMAN[seen].any(axis=1) & (seen == c.BICYCLE).any(axis=1)
-    label, score = np.where(is_parked, c.BICYCLE, label), score[best] * _borne_out(label, seen)
-    score **= np.where(_IS_HUMAN[label], _HUMAN_POWER, 1)
+    label, score = np.where(is_parked, c.BICYCLE, label), score[best] * _label_support(label, seen, tuning)
+    score **= np.where(_IS_HUMAN[label], tuning.human_score_power, 1)
     order = np.argsort(-score, kind="stable")
     label, score, box, values, seen = (column[order] for column in (label, score, box, values, seen))
 
@@ -114,20 +114,14 @@ def _peaks(maps: Maps, min_score: float) -> tuple[Array, Array, Array, Array]:
     return label[keep], score[keep], box[keep], values[keep]
 
 
-def _with_stride(label: Array, box: Array, camera: Camera) -> Array:
-    """A person's box takes in the room to step in, as their node does. A slim one often misses an arm or a wheel."""
-    lacking = np.maximum(_LEAST_HUMAN_ASPECT * (box[:, 3] - box[:, 1]) - (box[:, 2] - box[:, 0]), 0)
-    return boxes.clip(box + np.outer(lacking * _IS_HUMAN[label], (-0.5, 0, 0.5, 0)), camera)
-
-
-def _borne_out(label: Array, seen: Array) -> Array:
+def _label_support(label: Array, seen: Array, tuning: Tuning) -> Array:
     """A factor on each score: 1 where the labels at its probes show such a thing as fully as they usually do."""
     is_vehicle = c.IS_VEHICLE[label]
     filled = (c.IS_OBJECT[seen] & (c.IS_VEHICLE[seen] == is_vehicle[:, None])).mean(axis=1)
-    return 1 - _MOST_DOUBT * np.maximum(1 - filled / np.where(is_vehicle, _VEHICLE_FILL, _OTHER_FILL), 0)
+    return 1 - tuning.label_penalty * np.maximum(1 - filled / np.where(is_vehicle, *tuning.usual_fill), 0)
 
 
-def _unexplained(maps: Maps, found: Detections) -> tuple[Array, Array, Array, Array]:
+def _undetected_patches(maps: Maps, found: Detections) -> tuple[Array, Array, Array, Array]:
     """Like `_peaks`, for sizeable near patches of road-user pixels outside every box of their kind."""
     labels, box_list, values = [], [], []
     near = maps.depth_m < _RESCUE_RANGE_M
@@ -155,20 +149,21 @@ def _unexplained(maps: Maps, found: Detections) -> tuple[Array, Array, Array, Ar
     return np.array(labels, np.int64), np.full(len(box), _RESCUE_SCORE), box, np.array(values)
 
 
-def _cells(maps: Maps, pixels: Array) -> tuple[Array, Array]:
+def _cells(pixels: Array) -> tuple[Array, Array]:
     cell = (pixels / layout.CELL_PX).astype(np.int64)
     return cell[..., 1], cell[..., 0]
 
 
-def _describe(maps: Maps, label: Array, score: Array, box: Array, values: Array) -> Detections:
-    heading, _ = decode_heading(values[:, layout.HEADING])
+def _detections(maps: Maps, label: Array, score: Array, box: Array, values: Array) -> Detections:
+    heading, clarity = decode_heading(values[:, layout.HEADING])
     size = c.TYPICAL_SIZES_M[label] * np.exp(np.clip(values[:, layout.SIZE], -0.7, 0.7))
 
     pixels = probes(box)
-    cells = _cells(maps, pixels)
+    cells = _cells(pixels)
     inside = ((pixels[:, :, None] >= box[:, :2]) & (pixels[:, :, None] <= box[:, 2:])).all(axis=3)
     hidden = (inside & (box[:, 3] > box[:, None, 3])[:, None]).any(axis=2)  # a box that ends lower is nearer
-    trust = np.where(c.IS_OBJECT[maps.labels[cells]], 1, 0.02) * np.where(hidden, 0.05, 1)
-    depth_m = np.exp((np.log(maps.depth_m[cells]) * trust).sum(axis=1) / trust.sum(axis=1))
+    weight = np.where(c.IS_OBJECT[maps.labels[cells]], 1, 0.02) * np.where(hidden, 0.05, 1)
+    depth_m = np.exp((np.log(maps.depth_m[cells]) * weight).sum(axis=1) / weight.sum(axis=1))
+    flip_chance = np.clip((1 - clarity) / 2, 0.02, 0.5)  # the mean of cos a is 1 less twice that chance
     floor_px = maps.bonnet_row[cells[1]].min(axis=1) * layout.CELL_PX
-    return Detections(label, score, box, cut_sides(box, maps.camera, floor_px), heading, size, depth_m)
+    return Detections(label, score, box, cut_sides(box, maps.camera, floor_px), heading, size, depth_m, flip_chance)

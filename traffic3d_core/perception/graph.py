@@ -1,17 +1,16 @@
-"""The graph that stage 4's network reads."""
+"""The graph that the graph network reads."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.models.layout import CUE_COLUMNS
 from traffic3d_core.perception.ground import GroundEstimate
-from traffic3d_core.perception.lift import ground_cues
+from traffic3d_core.perception.lift import cue_rows
 from traffic3d_core.scene import Primitives
 
 NEAR_M = 5.0
@@ -27,6 +26,15 @@ class Graph:
     edge_index: Array
     edge_attr: Array
 
+    @classmethod
+    def of(cls, label: Array, center: Array, rest: list[Array], links: Array) -> Graph:
+        """From each node's centre and its other columns, and an adjacency matrix."""
+        source, target = np.nonzero(links)
+        offset = center[source] - center[target]
+        distance = np.linalg.norm(offset, axis=1)
+        edge_attr = np.column_stack([distance, distance < NEAR_M / 2, offset]).astype(np.float32)
+        return cls(label, np.column_stack([center, *rest]).astype(np.float32), np.stack([source, target]), edge_attr)
+
 
 def distances(points: Array) -> Array:
     """Between each pair of points, and infinite from a point to itself."""
@@ -36,43 +44,17 @@ def distances(points: Array) -> Array:
     return between
 
 
-def _graph(label: Array, center: Array, rest: list[Array], links: Array) -> Graph:
-    source, target = np.nonzero(links)
-    offset = center[source] - center[target]
-    distance = np.linalg.norm(offset, axis=1)
-    edge_attr = np.column_stack([distance, distance < NEAR_M / 2, offset]).astype(np.float32)
-    return Graph(label, np.column_stack([center, *rest]).astype(np.float32), np.stack([source, target]), edge_attr)
-
-
-def paper_links(center: Array) -> Array:
-    """Which nodes are within 5 m of each other. A node with no such neighbour is joined to its nearest."""
-    between = distances(center)
-    links = between < NEAR_M
-    if len(center) > 1:
-        alone = np.flatnonzero(~links.any(axis=1))
-        links[alone, between[alone].argmin(axis=1)] = True
-    return links | links.T
-
-
-def paper_graph(primitives: Primitives) -> Graph:
-    """The proposal's graph: centre, size and quaternion (w first) at each node."""
-    p = primitives
-    wxyz = np.roll(Rotation.from_matrix(p.rotation).as_quat(), 1, axis=1) if len(p) else np.zeros((0, 4))
-    return _graph(p.label, p.center, [p.size, wxyz, np.zeros((len(p), CUE_COLUMNS))], paper_links(p.center))
-
-
 def metric_graph(primitives: Primitives, cues: Array, ground: GroundEstimate) -> Graph:
-    """The same features in the ground frame, with one more node, the last, for the ground itself.
+    """Centre, size, quaternion (w first) and cues in the ground frame, with a last node for the ground itself.
 
-    The first rows are road users, one for each row of `cues`. Each hears its nearest others and the
-    ground, which hears them all. Static nodes hear their neighbours but tell road users nothing, so
-    corrections are the same without them.
+    The first rows are road users, one for each row of `cues`. Each gets messages from its nearest others and the
+    ground, which gets them from all. Static nodes send none to road users, so corrections are the same without them.
     """
     p, plane, users = primitives, ground.plane, len(cues)
     center = np.vstack([plane.to_ground(p.center), np.zeros(3)])
     half_yaw = np.append(plane.azimuths(p.rotation[:, :, 0]), 0) / 2
     wxyz = np.column_stack([np.cos(half_yaw), np.zeros((len(center), 2)), np.sin(half_yaw)])
-    all_cues = np.vstack([cues, np.zeros((len(p) - users, CUE_COLUMNS)), ground_cues(ground)])
+    all_cues = np.vstack([cues, np.zeros((len(p) - users, CUE_COLUMNS)), cue_rows(1, ground, is_ground=1)])
 
     between = distances(center)
     links = np.zeros(between.shape, bool)
@@ -80,4 +62,4 @@ def metric_graph(primitives: Primitives, cues: Array, ground: GroundEstimate) ->
     links[nearest, np.arange(users)] = True
     links[:, users:-1] = between[:, users:-1] < NEAR_M
     links[-1, :-1] = links[:users, -1] = True
-    return _graph(np.append(p.label, c.ROAD), center, [np.vstack([p.size, np.zeros(3)]), wxyz, all_cues], links)
+    return Graph.of(np.append(p.label, c.ROAD), center, [np.vstack([p.size, np.zeros(3)]), wxyz, all_cues], links)

@@ -25,6 +25,11 @@ class GroundEstimate:
     is_measured: bool
     """Whether the height is the user's mount height."""
 
+    @property
+    def seen_plane(self) -> Ground | None:
+        """The plane, if it was seen."""
+        return self.plane if self.is_seen else None
+
 
 def estimate_ground(maps: Maps) -> tuple[GroundEstimate, Maps]:
     """The ground, and the maps with their depth scaled to a known mount height."""

@@ -16,10 +16,21 @@ from traffic3d_core.scene import Primitives
 _SIDE_NOISE_PX = 1.5
 _DEPTH_NOISE = 0.15  # of the depth
 _MIN_DEPTH_M = 0.3
+CUES = [
+    ("residuals", "7f8"),  # from the planes of the left, top, right and bottom sides, the ground, the depth and the ray
+    ("log_depth_ratios", "3f8"),  # the depth by the box's height, the depth map and the foot, over the solved one
+    ("log_size_ratios", "3f8"),  # over the class's typical size
+    ("log_box_sides", "2f8"),
+    ("log_depth", "f8"),
+    ("heading_axis", "2f8"),
+    ("cut_sides", "4f8"),
+    *((name, "f8") for name in ("score", "occlusion", "log_height", "ground_is_seen", "height_is_known", "is_ground")),
+]
+"""The columns of evidence that the graph network reads for each node."""
 
 
 def lift(found: Detections, ground: GroundEstimate, camera: Camera) -> tuple[Primitives, Array]:
-    """Each detection as a box in space, and its cues: the evidence that stage 4 weighs afresh.
+    """Each detection as a box in space, and its cues: the evidence that the graph network weighs afresh.
 
     Given its size and heading, a box has three unknowns, and each piece of evidence is a plane that holds
     its centre. The box touches the four planes through the sides of its 2D box, stands on the ground, has
@@ -55,27 +66,28 @@ def lift(found: Detections, ground: GroundEstimate, camera: Camera) -> tuple[Pri
     foot_drop = -(ray + span[:, 1:] * (0, 0.5, 0)) @ plane.normal
     by_ground = plane.height / np.maximum(foot_drop, 0.005) + to_centre
     overlap = boxes.covered(found.box_2d, found.box_2d) * (found.box_2d[:, 3] > found.box_2d[:, None, 3])
-    cues = np.column_stack(
-        [
-            30 * ((normals @ center[..., None])[..., 0] - offsets) / (z[:, None] + 3),
-            5 * np.log(np.column_stack([by_height, offsets[:, 5], by_ground]) / z[:, None]),
-            5 * np.log(size / c.TYPICAL_SIZES_M[found.label]),
-            np.log(span) + 2,
-            np.log(z / 20),
-            np.cos(2 * found.heading),
-            np.sin(2 * found.heading),
-            found.cut,
-            found.score,
-            overlap.max(axis=1, initial=0),
-            np.tile(ground_cues(ground)[-4:-1], (count, 1)),
-            np.zeros(count),
-        ]
+    cues = cue_rows(
+        count,
+        ground,
+        residuals=30 * ((normals @ center[..., None])[..., 0] - offsets) / (z[:, None] + 3),
+        log_depth_ratios=5 * np.log(np.column_stack([by_height, offsets[:, 5], by_ground]) / z[:, None]),
+        log_size_ratios=5 * np.log(size / c.TYPICAL_SIZES_M[found.label]),
+        log_box_sides=np.log(span) + 2,
+        log_depth=np.log(z / 20),
+        heading_axis=np.column_stack([np.cos(2 * found.heading), np.sin(2 * found.heading)]),
+        cut_sides=found.cut,
+        score=found.score,
+        occlusion=overlap.max(axis=1, initial=0),
     )
-    return Primitives(found.label, found.score, center, size, rotation, covariance, found.box_2d), cues
+    flips = np.pi**2 * found.flip_chance
+    return Primitives(found.label, found.score, center, size, rotation, covariance, found.box_2d, flips), cues
 
 
-def ground_cues(ground: GroundEstimate) -> Array:
-    """The cues of the ground's own node."""
-    cues = np.zeros(CUE_COLUMNS)
-    cues[-4:] = 3 * np.log(ground.plane.height / 1.6), ground.is_seen, ground.is_measured, 1
-    return cues
+def cue_rows(count: int, ground: GroundEstimate, **values: Array | float) -> Array:
+    """`count` rows of CUES, with the ground's and these values, and zero in the other columns."""
+    cues = np.zeros(count, CUES)
+    cues["log_height"] = 3 * np.log(ground.plane.height / 1.6)
+    cues["ground_is_seen"], cues["height_is_known"] = ground.is_seen, ground.is_measured
+    for name, value in values.items():
+        cues[name] = value
+    return cues.view(np.float64).reshape(count, CUE_COLUMNS)

@@ -1,4 +1,4 @@
-"""Stage 2: the network's maps of labels, depth and objects."""
+"""The image network's maps of labels, depth and objects."""
 
 from __future__ import annotations
 
@@ -6,17 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import cv2
 import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.camera import Camera
-from traffic3d_core.geometry.view import halve
 from traffic3d_core.models import layout
 from traffic3d_core.perception.ego_mask import find_bonnet
-
-_MIN_CONTRAST, _MIN_EDGE = 2.0, 12  # in grey levels; less is a covered or blinded camera
+from traffic3d_core.perception.tuning import Tuning
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,25 +24,31 @@ class Maps:
     labels: Array
     logits: Array
     depth_m: Array
+    depth_error: Array
+    """The standard deviation of each cell's depth, as a share of it."""
     objects: Array
     """The channels of models/layout.py. A model that gives labels only has none."""
     bonnet_row: Array
     """In each column of cells, the first row of our own vehicle; past the last row if it has none."""
+    scale: float = 1.0
+    """The factor by which the network's depth has been multiplied."""
 
     @classmethod
-    def from_network(cls, outputs: Mapping[str, Array], camera: Camera) -> Maps:
+    def from_network(cls, outputs: Mapping[str, Array], camera: Camera, tuning: Tuning) -> Maps:
         """From the network's outputs for one image."""
         labels, logits = outputs["labels"], outputs["logits"]
+        error = np.full(labels.shape, tuning.depth_error, np.float32)
         if "objects" not in outputs:
-            no_bonnet = np.full(labels.shape[1], len(labels))
-            return cls(camera, labels, logits, np.full(labels.shape, np.nan, np.float32), np.zeros(0), no_bonnet)
+            return cls(
+                camera, labels, logits, np.nan * error, error, np.zeros(0), np.full(labels.shape[1], len(labels))
+            )
         bonnet_row = find_bonnet(labels)
         is_bonnet = np.arange(len(labels))[:, None] >= bonnet_row
         elsewhere = (labels == c.BONNET) & ~is_bonnet  # it may be a vehicle that is very near, and must not be lost
         labels[elsewhere] = logits[: c.BONNET, elsewhere].argmax(axis=0)
         labels[is_bonnet] = c.UNLABELLED
         depth_m = np.exp(outputs["log_pixel_m"]) * np.float32(camera.fy)
-        return cls(camera, labels, logits[: c.BONNET], depth_m, outputs["objects"], bonnet_row)
+        return cls(camera, labels, logits[: c.BONNET], depth_m, error, outputs["objects"], bonnet_row)
 
     @cached_property
     def cells(self) -> Camera:
@@ -63,21 +66,10 @@ class Maps:
 
     def scaled(self, factor: float) -> Maps:
         """With all depth multiplied by `factor`."""
-        return replace(self, depth_m=self.depth_m * np.float32(factor))
+        return replace(self, depth_m=self.depth_m * np.float32(factor), scale=self.scale * factor)
 
     def emptied(self) -> Maps:
         """With nothing seen."""
         objects = self.objects.copy()
         objects[layout.HEAT : layout.HEAT + 1] = -30
         return replace(self, labels=np.full_like(self.labels, c.UNLABELLED), objects=objects)
-
-
-def is_blank(rgb: Array) -> bool:
-    """Whether a picture shows nothing but noise or a smooth glow. A network would still find a road in it."""
-    return is_blank_thumbnail(halve(halve(halve(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)))))
-
-
-def is_blank_thumbnail(small: Array) -> bool:
-    """The same, from its grey thumbnail."""
-    edges = np.abs(cv2.Laplacian(halve(small), cv2.CV_16S, borderType=cv2.BORDER_REPLICATE)[1:-1, 1:-1])
-    return bool(cv2.meanStdDev(small)[1].max() < _MIN_CONTRAST or edges.max() < _MIN_EDGE)

@@ -1,41 +1,65 @@
-"""What stages 1 to 4 make of a frame's road users and ground. A tracker may steady it before the scene is built."""
+"""What was perceived in a frame, before any output is built from it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from traffic3d_core.arrays import Array
 from traffic3d_core.config import PipelineConfig
+from traffic3d_core.frame import StampedFrame
 from traffic3d_core.geometry.view import View
-from traffic3d_core.models.architecture import Exit
 from traffic3d_core.perception.ground import GroundEstimate
 from traffic3d_core.perception.maps import Maps
-from traffic3d_core.perception.primitives import Draft
-from traffic3d_core.scene import Meshes, Motions, Primitives
+from traffic3d_core.scene import Cloud, Meshes, Motions, Pictures, Primitives, Relations, Scene
 
 
 @dataclass(frozen=True, eq=False)
-class RoadUsers:
-    """In metres, after the graph network's corrections. Their 2D boxes are in the view's pixels."""
+class Observation:
+    """A frame's labels, depth, ground and road users, all at one scale. A `Stream` improves them with the past."""
 
-    objects: Primitives
-    ground: GroundEstimate
-    draft: Draft
-    """Before those corrections, row for row."""
-
-
-@dataclass(frozen=True, eq=False)
-class Sight:
-    """One frame, half way through the pipeline."""
-
+    frame: StampedFrame
     config: PipelineConfig
-    point: Exit
+    operating_point: str
     view: View
+    health: str
     maps: Maps
-    is_blank: bool
-    meshes: Meshes | None
-    """If they are wanted."""
-    users: RoadUsers | None
-    """None under the paper's geometry."""
-    seconds: float
-    """That it took."""
+    ground: GroundEstimate
+    objects: Primitives
+    """The road users, with their 2D boxes in the view's pixels."""
+    cues: Array
+    """The graph network's inputs for each of them."""
+    meshes: Meshes | None = None
     motions: Motions | None = None
+    seconds: float = 0.0
+    """Spent on it so far."""
+    is_metric: bool = True
+    """If not, it has only labels, for the proposal's geometry."""
+    is_pose_measured: bool = False
+    warnings: tuple[str, ...] = ()
+
+    def on_ground(self, ground: GroundEstimate) -> Observation:
+        """With a better estimate of the ground, and the depth at that scale."""
+        factor = ground.plane.height / self.ground.plane.height if self.ground.is_seen else 1  # or it was only assumed
+        return replace(self, ground=ground, maps=self.maps.scaled(factor))
+
+    def scene(self, nodes: Primitives, relations: Relations, cloud: Cloud, pictures: Pictures) -> Scene:
+        """The scene of these outputs, with this frame's stamp and pose."""
+        return Scene(
+            self.ground.seen_plane,
+            nodes,
+            relations,
+            self.is_metric,
+            self.motions,
+            camera=self.view.source,
+            cloud=cloud,
+            pictures=pictures,
+            ground_frame=self.ground.plane,
+            operating_point=self.operating_point,
+            meshes=self.meshes,
+            health=self.health,
+            warnings=self.warnings,
+            time_s=self.frame.time_s,
+            frame_id=self.frame.frame_id,
+            odom_from_camera=self.frame.odom_from_camera,
+            is_pose_measured=self.is_pose_measured,
+        )

@@ -1,4 +1,4 @@
-"""Stage 1: five channels of red, green, blue, row position and edge confidence."""
+"""The image network's input: five channels of red, green, blue, row position and edge confidence."""
 
 from __future__ import annotations
 
@@ -11,27 +11,25 @@ import numpy as np
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.view import View, halve
-from traffic3d_core.inference.networks import Networks
-from traffic3d_core.models.architecture import EdgeMethod
+from traffic3d_core.models.architecture import Architecture, EdgeMethod
 from traffic3d_core.models.layout import CANNY_SHARPNESS, CANNY_WEIGHTS, bytes_from_channels
 
 _ROW_UNIT_PX = 540
 
 
-def network_inputs(rgb: Array, view: View, networks: Networks) -> dict[str, Any]:
+def network_inputs(rgb: Array, view: View, architecture: Architecture, takes: str) -> dict[str, Any]:
     """What the image network takes: floats or bytes of the view, with a grey `thumbnail` of it at an eighth of
-    the size; or, if it does this stage on its own device, the frame itself.
+    the size; or, if it does this step on its own device, the frame itself.
     """
-    architecture = networks.architecture
     rows = (paper_rows if architecture.is_paper else calibrated_rows)(view.camera)
-    if networks.takes == "frame":
+    if takes == "frame":
         return {"frame": rgb, "view": view, "rows": rows}
     grey = cv2.cvtColor(rgb := view.resample(rgb), cv2.COLOR_RGB2GRAY)
-    if networks.takes == "pixels":
+    if takes == "pixels":
         channels = _as_bytes(view, rgb, rows, edge_confidence(grey, architecture.edges))
     else:
         channels = five_channels(rgb, rows, architecture.edges)
-    return {networks.takes: channels[None], "thumbnail": halve(halve(halve(grey)))[None]}
+    return {takes: channels[None], "thumbnail": halve(halve(halve(grey)))[None]}
 
 
 def _gradient(grey: Array, scale: float) -> Array:

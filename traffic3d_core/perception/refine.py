@@ -1,4 +1,4 @@
-"""Stage 4: the graph network's corrections to road users and the ground."""
+"""The graph network's corrections to road users and the ground."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from traffic3d_core.geometry.boxes import wrap
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.models import layout
 from traffic3d_core.perception.ground import GroundEstimate
+from traffic3d_core.perception.tuning import Tuning
 from traffic3d_core.scene import Primitives
 
 _RANGE_OFFSET_M = 3.0  # errors grow with range, but do not vanish at the camera
-_HEAVY_TAILS = 1.25  # real errors have them, so a Gaussian must be wider to hold nine in ten
 
 
 def sight_axes(center: Array, ground: Ground) -> Array:
@@ -32,7 +32,9 @@ def sight_covariance(axes: Array, deviation: Array) -> Array:
     return spread @ spread.transpose(0, 2, 1)
 
 
-def refine(objects: Primitives, ground: GroundEstimate, outputs: Array) -> tuple[Primitives, GroundEstimate]:
+def refine(
+    objects: Primitives, ground: GroundEstimate, outputs: Array, tuning: Tuning
+) -> tuple[Primitives, GroundEstimate]:
     """Apply the network's outputs, which have a row for each road user and then one for the ground."""
     if not len(objects):
         return objects, ground
@@ -52,7 +54,8 @@ def refine(objects: Primitives, ground: GroundEstimate, outputs: Array) -> tuple
         center=objects.center + (axes @ correction[:-1, layout.SHIFT, None])[..., 0],
         size=objects.size * np.exp(correction[:-1, layout.RESIZE]),
         rotation=after.rotations(before.azimuths(objects.rotation[:, :, 0]) + correction[:-1, layout.TURN]),
-        covariance=sight_covariance(axes, _HEAVY_TAILS * np.exp(log_deviation[:-1, layout.SHIFT])),
+        covariance=sight_covariance(axes, tuning.deviation_factor * np.exp(log_deviation[:-1, layout.SHIFT])),
+        heading_variance=objects.heading_variance + np.exp(2 * log_deviation[:-1, layout.TURN]),
     )
     return refined, replace(ground, plane=after)
 

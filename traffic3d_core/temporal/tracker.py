@@ -11,7 +11,7 @@ from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.perception.ground import GroundEstimate
-from traffic3d_core.perception.observation import Sight
+from traffic3d_core.perception.observation import Observation
 from traffic3d_core.scene import Motions, Primitives
 from traffic3d_core.temporal import filters
 from traffic3d_core.temporal.tracks import Tracks
@@ -39,27 +39,27 @@ class Tracker:
         self._pose: tuple[complex, complex] | None = None
         """The turn and the shift from the last ground frame to the odometry's."""
 
-    def update(self, sight: Sight, time_s: float, odom_from_camera: Array | None = None) -> Sight:
-        """The sight, steadied. With the camera's 4×4 pose in a fixed frame whose z is up, velocity is over the ground.
+    def update(self, seen: Observation, time_s: float, odom_from_camera: Array | None = None) -> Observation:
+        """The observation, filtered. Given the camera's 4×4 pose, with z up, velocity is over the ground.
 
         It starts afresh, with new ids, when time does not advance or jumps, or the camera changes.
         """
-        if sight.users is None:
-            return sight
+        if not seen.is_metric:
+            return seen
         seconds = time_s - self._time_s
-        if not 0 < seconds <= _LONGEST_GAP_S or sight.view.source != self._camera:
+        if not 0 < seconds <= _LONGEST_GAP_S or seen.view.source != self._camera:
             self._tracks = self._ground = None
-        self._time_s, self._camera = time_s, sight.view.source
-        ground = self._steadied(sight.users.ground, seconds)
+        self._time_s, self._camera = time_s, seen.view.source
+        ground = self._steadied(seen.ground, seconds)
         pose = None if odom_from_camera is None else _level_pose(odom_from_camera, ground.plane)
         turn, shift = pose or (1, 0)
-        objects = sight.users.objects
-        found = _detections(objects, sight.view.camera, ground.plane, time_s).moved(turn, shift)
+        objects = seen.objects
+        found = _detections(objects, seen.view.camera, ground.plane, time_s).moved(turn, shift)
         known = found[:0] if self._tracks is None else self._predicted(self._tracks, seconds, pose, ground.plane)
         shown = self._follow(known, found, is_over_ground=pose is not None).moved(1 / turn, -shift / turn)
         self._pose = pose
-        users = replace(sight.users, objects=_filtered(objects, shown, ground.plane), ground=ground)
-        return replace(sight, users=users, motions=_motions(shown, ground.plane, is_over_ground=pose is not None))
+        motions = _motions(shown, ground.plane, is_over_ground=pose is not None)
+        return replace(seen.on_ground(ground), objects=_filtered(objects, shown, ground.plane), motions=motions)
 
     def _steadied(self, ground: GroundEstimate, seconds: float) -> GroundEstimate:
         if not ground.is_seen:

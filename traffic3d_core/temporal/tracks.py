@@ -50,7 +50,15 @@ class Tracks(Table):
         state, votes = np.hstack([xy, np.zeros_like(xy)]), np.eye(len(c.NAMES))[label] * weight
         axis, front, sizes = score * np.exp(2j * yaw), score * np.exp(1j * yaw), np.hstack([size * weight, weight])
         return cls(
-            np.zeros(len(xy), np.int64), np.full(len(xy), time_s), state, covariance, votes, axis, front, sizes, box_2d
+            np.zeros(len(xy), np.int64),
+            np.full(len(xy), 1.0 * time_s),
+            state,
+            covariance,
+            votes,
+            axis,
+            front,
+            sizes,
+            box_2d,
         )
 
     @property

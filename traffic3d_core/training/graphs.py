@@ -11,12 +11,16 @@ from torch import Tensor
 from traffic3d_core.config import PipelineConfig
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.inference.torch_model import Model
+from traffic3d_core.inference.torch_network import TorchNetwork
 from traffic3d_core.models.graph_network import GraphNetwork
-from traffic3d_core.models.image_network import ImageNetwork
+from traffic3d_core.outputs.static_scene import add_static_scene
+from traffic3d_core.paper.pipeline import paper_graph
 from traffic3d_core.paper.primitives import paper_primitives
-from traffic3d_core.perception.graph import Graph, metric_graph, paper_graph
+from traffic3d_core.perception.graph import Graph, metric_graph
 from traffic3d_core.perception.maps import Maps
-from traffic3d_core.perception.primitives import add_static_scene, draft_objects
+from traffic3d_core.perception.road_users import locate_road_users
+from traffic3d_core.perception.tuning import Tuning
 from traffic3d_core.training.mix import Mix
 from traffic3d_core.training.supervision import losses
 from traffic3d_core.training.virtual_cameras import layouts, virtual_graph
@@ -25,20 +29,22 @@ _MAX_EXTRACTED = 400
 _VIRTUAL_BATCH = 64
 
 
-def graphs_of_crops(outputs: dict[str, Tensor], batch: dict[str, Tensor]) -> list[Graph]:
-    """What stage 3 extracts from the network's outputs for each crop. No gradient passes through it."""
+def graphs_of_crops(outputs: dict[str, Tensor], batch: dict[str, Tensor], network: GraphNetwork) -> list[Graph]:
+    """The graph that the pipeline builds from each crop's outputs. No gradient passes through it."""
     arrays = {name: value.detach().float().cpu().numpy() for name, value in outputs.items()}
     arrays["labels"] = arrays["logits"].argmax(axis=1).astype(np.uint8)
     height, width = batch["channels"].shape[2:]
-    graphs = []
+    was_training = network.training
+    graphs, tuning, corrector = [], Tuning(), TorchNetwork(network, outputs["logits"].device)
     for index, intrinsics in enumerate(batch["intrinsics"].tolist()):
-        maps = Maps.from_network({name: a[index] for name, a in arrays.items()}, Camera(width, height, *intrinsics))
+        camera = Camera(width, height, *intrinsics)
+        maps = Maps.from_network({name: a[index] for name, a in arrays.items()}, camera, tuning)
         if "objects" in outputs:
-            draft = draft_objects(maps, PipelineConfig.min_score)
-            nodes, _ = add_static_scene(draft.objects, draft.maps, draft.ground)
-            graphs.append(metric_graph(nodes, draft.cues, draft.ground))
+            maps, ground, objects, cues = locate_road_users(maps, corrector, PipelineConfig.min_score, tuning)
+            graphs.append(metric_graph(add_static_scene(objects, maps, ground)[0], cues, ground))
         else:
             graphs.append(paper_graph(paper_primitives(maps.labels)))
+    network.train(was_training)
     return graphs
 
 
@@ -55,15 +61,14 @@ def _stack(graphs: Sequence[Graph], device: torch.device) -> dict[str, Tensor]:
 class GraphPool:
     """Graphs extracted by the frozen image network, and virtual ones whose ideal corrections are known."""
 
-    def __init__(self, mix: Mix, network: ImageNetwork, device: torch.device) -> None:
+    def __init__(self, mix: Mix, model: Model, device: torch.device) -> None:
         recipe, rng = mix.recipe, np.random.default_rng(mix.recipe.seed)
         self._extracted: list[Graph] = []
         while len(self._extracted) < min(_MAX_EXTRACTED, len(mix.pictured)):
             batch = mix.batch(4, rng)
             with torch.no_grad():
-                self._extracted += graphs_of_crops(
-                    network.eval()(batch["channels"].to(device), ["balanced"])["balanced"], batch
-                )
+                outputs = model.image.eval()(batch["channels"].to(device), ["balanced"])["balanced"]
+            self._extracted += graphs_of_crops(outputs, batch, model.graph)
         self._virtual = []
         if not recipe.architecture.is_paper:
             known = [layout for frames in mix.frames.values() for layout in layouts(frames)]

@@ -221,11 +221,13 @@ class Trainer:
                 terms |= {f"{point}/{name}": weights[point] * term for name, term in own.items()}
         if pool is not None:
             extracted = (
-                graphs_of_crops(exits["balanced"], batch) if index == _JOINT else pool.extracted(phase.batch, rng)
+                graphs_of_crops(exits["balanced"], batch, self.model.graph)
+                if index == _JOINT
+                else pool.extracted(phase.batch, rng)
             )
             terms |= pool.terms(self.model.graph, extracted, rng, self.recipe.weights.relational, self.device)
         return terms | {"total": torch.stack(list(terms.values())).sum()}
 
     @cached_property
     def _graph_pool(self) -> GraphPool:
-        return GraphPool(self.mix, self.model.image, self.device)
+        return GraphPool(self.mix, self.model, self.device)

@@ -164,7 +164,8 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
     heading = true_ground.azimuths(true.rotation[:, :, 0]) - true_ground.azimuths(ray)
     heading += rng.laplace(0, np.where(c.IS_VEHICLE[true.label], 0.09, 0.5)) * roughness[:, 0]
     cut = cut_sides(box_2d, camera, np.full(count, floor_px))
-    objects, cues = lift(Detections(true.label, score, box_2d, cut, heading, size, depth_m), ground, camera)
+    found = Detections(true.label, score, box_2d, cut, heading, size, depth_m, np.zeros(count))
+    objects, cues = lift(found, ground, camera)
     truth = replace(objects, center=true.center, size=true.size, rotation=true.rotation)
     ideal = ideal_corrections(objects, ground.plane, truth, true_ground if ground.is_seen else None)
     if ground.is_measured:  # it is not applied then, and a target with no error would swamp the likelihood of the rest

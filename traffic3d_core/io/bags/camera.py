@@ -20,7 +20,7 @@ from traffic3d_core.io.calibration import Calibration, Calibrations
 from traffic3d_core.io.calibration_files import CameraOptions
 from traffic3d_core.io.messages.camera import CameraFrame, calibration_from_info, camera_frame, names_rectified_images
 from traffic3d_core.io.messages.image_stream import IMAGE_TYPES, TRANSPORTS, ImageStream, Picture, unusable
-from traffic3d_core.io.messages.odometry import EgoMotion
+from traffic3d_core.io.messages.odometry import OdometryReader
 from traffic3d_core.io.messages.transforms import stamp_ns, time_message
 
 _KINDS = [kind.partition("/")[2] for kind in IMAGE_TYPES]
@@ -88,7 +88,7 @@ class BagCamera:
     def __init__(self, bag: Bag, options: CameraOptions, with_odometry: bool = False) -> None:
         self.bag, self._options = bag, options
         odometry = BagOdometry(bag, options.odom_topic) if with_odometry else None
-        self._odom_topics, self.ego = (odometry.topics, odometry.ego) if odometry else ([], EgoMotion(""))
+        self._odom_topics, self.ego = (odometry.topics, odometry.ego) if odometry else ([], OdometryReader(""))
         unchosen = odometry.unchosen if odometry else ""
         self.no_odometry = unchosen and f"{bag.path}: velocity is relative until you {unchosen}"
         """Why a bag's odometry is not used."""

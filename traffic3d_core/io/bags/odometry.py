@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.bags.reader import Bag
-from traffic3d_core.io.messages.odometry import EgoMotion
+from traffic3d_core.io.messages.odometry import OdometryReader
 
 CAMERA_POSE_TOPIC = "/traffic3d/camera_pose"
 
@@ -20,7 +20,7 @@ class BagOdometry:
         self.topics = found if len(found) == 1 else [topic for topic in found if topic == "/odom"]
         self.unchosen = f"choose --odom-topic from {', '.join(found)}" if found and not self.topics else ""
         """What to do, if there are several."""
-        self.ego = EgoMotion("".join(self.topics))
+        self.ego = OdometryReader("".join(self.topics))
         for record in bag.records(["/tf_static"] if self.topics else []):
             with suppress(Traffic3DError):
                 self.ego.add_transforms(bag.decode(record))

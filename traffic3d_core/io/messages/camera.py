@@ -13,10 +13,12 @@ import numpy as np
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.frame import StampedFrame
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.io.calibration import Calibration, Calibrations
 from traffic3d_core.io.images import BitDepth, as_rgb, check_size, decode_image
 from traffic3d_core.io.messages import New
+from traffic3d_core.io.messages.transforms import stamp_ns
 
 # OpenCV names a mosaic by its second row's second and third pixels, and ROS by its first four.
 _MOSAICS = {
@@ -129,13 +131,11 @@ def image_message(new: New, header: Any, pixels: Array) -> Any:
     return new("sensor_msgs/Image", header=header, encoding=encoding, data=as_bytes(pixels), **size)
 
 
-@dataclass(frozen=True, eq=False)
-class CameraFrame:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CameraFrame(StampedFrame):
     """An image message, decoded, with its camera."""
 
     header: Any
-    rgb: Array
-    camera: Camera
     position: tuple[float, float, float]
     """Of the camera, in the frame that the header names."""
 
@@ -143,7 +143,8 @@ class CameraFrame:
 def camera_frame(header: Any, rgb: Array, calibrations: Calibrations, mount_height_m: float | None) -> CameraFrame:
     """With the calibration that fits its size."""
     calibration, camera = calibrations.fitting(rgb.shape[1], rgb.shape[0])
-    return CameraFrame(header, rgb, replace(camera, mount_height_m=mount_height_m), calibration.position)
+    camera, time_s = replace(camera, mount_height_m=mount_height_m), stamp_ns(header) / 1e9
+    return CameraFrame(rgb, camera, time_s, header.frame_id, header=header, position=calibration.position)
 
 
 def names_rectified_images(topic: str) -> bool:

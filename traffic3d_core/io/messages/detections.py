@@ -7,10 +7,10 @@ from typing import Any
 from traffic3d_core.io.messages import New
 from traffic3d_core.io.messages.graph import pose_with_covariance
 from traffic3d_core.io.messages.transforms import vector
-from traffic3d_core.scene import Scene
+from traffic3d_core.scene import SceneGraph
 
 
-def detections_message(new: New, header: Any, scene: Scene) -> Any:
+def detections_message(new: New, header: Any, scene: SceneGraph) -> Any:
     """The road users. Each one's `id` is its node's."""
     detections = []
     for node in scene.nodes[: scene.road_users]:

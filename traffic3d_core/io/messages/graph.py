@@ -9,16 +9,17 @@ import numpy as np
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.io.messages import New
 from traffic3d_core.io.messages.transforms import components, pose, vector
-from traffic3d_core.scene import Edge, Node, Scene, graph_dict
+from traffic3d_core.scene import Edge, Node, SceneGraph, graph_dict
 
 _VELOCITY_KINDS = ("none", "relative", "over_ground")
 _POSITION_BLOCK = [6 * row + column for row in range(3) for column in range(3)]  # of a pose's 6×6 covariance
+_ORIENTATION_BLOCK = [index + 21 for index in _POSITION_BLOCK]
 
 
 def pose_with_covariance(new: New, node: Node) -> Any:
     """A node's PoseWithCovariance."""
     covariance = np.zeros(36)
-    covariance[_POSITION_BLOCK] = node.position_covariance
+    covariance[_POSITION_BLOCK], covariance[_ORIENTATION_BLOCK] = node.position_covariance, node.orientation_covariance
     return new(
         "geometry_msgs/PoseWithCovariance", pose=pose(new, node.center, node.orientation_xyzw), covariance=covariance
     )
@@ -44,7 +45,7 @@ def node_message(new: New, node: Node) -> Any:
     )
 
 
-def graph_message(new: New, header: Any, scene: Scene) -> Any:
+def graph_message(new: New, header: Any, scene: SceneGraph) -> Any:
     """The scene graph."""
     ground = scene.ground or Ground(np.zeros(3), 0.0)
     return new(
@@ -72,6 +73,7 @@ def graph_from_message(message: Any) -> dict[str, Any]:
             components(n.pose.pose.orientation, "xyzw"),
             n.pose.covariance[_POSITION_BLOCK].tolist(),
             n.box_2d.tolist(),
+            n.pose.covariance[_ORIENTATION_BLOCK].tolist(),
             _VELOCITY_KINDS[n.velocity_kind],
             components(n.velocity) if n.velocity_kind else None,
             n.velocity_covariance.tolist() if n.velocity_kind else None,

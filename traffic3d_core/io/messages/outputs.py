@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traffic3d_core.arrays import Array
-from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.io.messages import New
 from traffic3d_core.io.messages.camera import image_message, info_message
 from traffic3d_core.io.messages.detections import detections_message
@@ -117,18 +116,9 @@ OUTPUTS = {
 """In the order of publishing: what a planner waits for comes first."""
 
 
-class GroundFrame:
-    """The level ground frame, as a child of the optical frame, which may already have a parent."""
-
-    def __init__(self, new: New, second_name: str) -> None:
-        self._new, self._second_name = new, second_name
-        self._ground = Ground.from_mounting(0)
-
-    def message(self, header: Any, ground: Ground | None) -> Any:
-        """A TFMessage. With no road in view the last ground stands, or RViz could not even clear its markers."""
-        self._ground = ground = ground or self._ground
-        names = filter(None, (f"{header.frame_id}_ground", self._second_name))
-        transforms = [
-            transform_message(self._new, header, name, ground.camera_from_ground, ground.origin) for name in names
-        ]
-        return self._new("tf2_msgs/TFMessage", transforms=transforms)
+def ground_frame_message(result: Result, second_name: str) -> Any:
+    """A TFMessage of the level ground frame. It is the optical frame's child, since that may already have a parent."""
+    new, header, ground = result.new, result.header, result.scene.ground_frame
+    names = filter(None, (f"{header.frame_id}_ground", second_name))
+    transforms = [transform_message(new, header, name, ground.camera_from_ground, ground.origin) for name in names]
+    return new("tf2_msgs/TFMessage", transforms=transforms)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from traffic3d_core.arrays import Array
+from traffic3d_core.geometry.poses import rigid
 from traffic3d_core.io.messages import New
 
 
@@ -55,7 +56,7 @@ def transform_message(new: New, header: Any, child_frame: str, rotation: Array, 
 
 def matrix(rotation: Rotation, translation: Sequence[float] | Array) -> Array:
     """A rigid transform as 4×4."""
-    return np.vstack([np.column_stack([rotation.as_matrix(), translation]), (0, 0, 0, 1)])
+    return rigid(rotation.as_matrix(), translation)
 
 
 def look_up(transforms: Iterable[Any], target: str, source: str) -> Array | None:
