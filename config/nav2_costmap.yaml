@@ -10,6 +10,7 @@ local_costmap:
       resolution: 0.2
       update_frequency: 10.0
       publish_frequency: 2.0
+      track_unknown_space: true  # or Nav2 takes all that was never seen for free
       plugins: [camera_layer, inflation_layer]
       camera_layer:
         plugin: nav2_costmap_2d::ObstacleLayer
@@ -33,6 +34,9 @@ local_costmap:
           clearing: true
           min_obstacle_height: -2.0
           max_obstacle_height: 5.0
+          # A ray also frees the ground under the camera's view, where a low obstacle can no longer be seen. Keep this
+          # beyond the ground in the picture's bottom corners. 9 m suits most cameras on cars; docs/nav2.md has a table.
+          raytrace_min_range: 9.0
           raytrace_max_range: 25.0
       inflation_layer:
         plugin: nav2_costmap_2d::InflationLayer

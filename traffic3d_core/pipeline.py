@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
+from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.config import PipelineConfig
 from traffic3d_core.errors import Traffic3DError
@@ -95,13 +96,18 @@ class Pipeline:
         relations = relate(nodes, ground.plane, support)
         self.after_stage("static scene and relations")
         xyz, owner = sample_cloud(nodes, seen.maps, ground.seen_plane, seen.config.points, seen.meshes)
-        embed = lambda: self.networks.graph(**vars(metric_graph(nodes, seen.cues, ground)))["features"]  # noqa: E731
+        embed = partial(self._embeddings, nodes, seen)
         scene = seen.scene(nodes, relations, Cloud.on(nodes, xyz, owner, seen.motions, embed), SourcePictures(seen))
         self.after_stage("cloud")
         if seen.config.operating_point == "auto":
             seconds = seen.seconds + (now_s := time.monotonic()) - start_s
             self._governor.record(seen.operating_point, 1000 * seconds / seen.config.latency_budget_ms, now_s)
         return scene
+
+    def _embeddings(self, nodes: Primitives, seen: Observation) -> Array:
+        """The graph network knows only the 19 classes, so to it a thing of no known class is a piece of wall."""
+        known = replace(nodes, label=np.where(nodes.label == c.OBSTACLE, c.WALL, nodes.label))
+        return self.networks.graph(**vars(metric_graph(known, seen.cues, seen.ground)))["features"]
 
     def preload(self) -> None:
         """Load every operating point now, so that a change of it costs no frame."""

@@ -183,9 +183,11 @@ class Pictures(Protocol):
 
     def depth(self) -> Array: ...
 
-    def obstacles(self) -> Array: ...
+    @property
+    def obstacles(self) -> tuple[Array, Array]: ...
 
-    def free_ground(self) -> Array: ...
+    @property
+    def free_ground(self) -> tuple[Array, Array]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -262,15 +264,25 @@ class Scene(SceneGraph):
     is_pose_measured: bool
     """Whether that comes from the pictures, with an origin of its own, and not from odometry."""
 
-    @cached_property
+    @property
     def obstacles(self) -> Array:
         """N×3 points on the surfaces that were seen to stand on the ground."""
-        return self.pictures.obstacles()
+        return self.pictures.obstacles[0]
 
-    @cached_property
+    @property
+    def obstacle_labels(self) -> Array:
+        """The label of each."""
+        return self.pictures.obstacles[1]
+
+    @property
     def free_ground(self) -> Array:
-        """N×3 points of the ground that was seen."""
-        return self.pictures.free_ground()
+        """N×3 points of drivable ground, up to the first thing on each bearing that is not known to be free."""
+        return self.pictures.free_ground[0]
+
+    @property
+    def free_ground_labels(self) -> Array:
+        """The label of each."""
+        return self.pictures.free_ground[1]
 
     def shifted(self, offset: Array) -> Scene:
         """With the graph, the ground and the cloud in a parallel frame, in which the camera is at `offset`."""

@@ -14,9 +14,10 @@ from traffic3d_core.scene import Meshes, Primitives
 _MIN_POINTS = 2_000
 _SPARE = 1.7  # candidates for each point wanted, since static pieces are trimmed afterwards
 _BELOW_GROUND_M = 0.05
+_LEAST_THING_M2 = 1.0  # that a face of an obstacle counts as, or a small one would get no point
 
 # Points to a square metre, relatively. By area alone, a person would get a handful.
-_DENSITY = np.where(c.IS_VEHICLE, 4.0, np.where(c.IS_OBJECT | c.any_of(c.POLE, c.LIGHT, c.SIGN), 8.0, 1.0))
+_DENSITY = np.where(c.IS_VEHICLE, 4.0, np.where(c.IS_OBJECT | c.any_of(c.POLE, c.LIGHT, c.SIGN, c.OBSTACLE), 8.0, 1.0))
 # Whether a point of a primitive (row) may lie where the picture has a label (column).
 _FITS = np.eye(256, dtype=bool)
 _FITS[c.IS_OBJECT] = True
@@ -36,7 +37,8 @@ def sample_cloud(
     label = primitives.label[patches.owner]
     is_underside = (patches.outward * primitives.rotation[patches.owner, :, 2]).sum(axis=1) < -1e-6
     is_turned_away = (patches.outward * patches.origin).sum(axis=1) > 0
-    weights = patches.area * _DENSITY[label] / (np.linalg.norm(patches.origin, axis=1) + 5) ** 1.5
+    area = np.where(label == c.OBSTACLE, np.maximum(patches.area, _LEAST_THING_M2), patches.area)
+    weights = area * _DENSITY[label] / (np.linalg.norm(patches.origin, axis=1) + 5) ** 1.5
     weights[is_underside | (is_turned_away & ~c.IS_OBJECT[label])] = 0
 
     candidates = _SPARE * budget

@@ -9,7 +9,9 @@ import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
-from traffic3d_core.outputs.obstacles import free_ground, obstacles
+from traffic3d_core.outputs.free_ground import free_ground
+from traffic3d_core.outputs.obstacles import obstacles
+from traffic3d_core.outputs.terrain import NO_POINTS, Terrain
 from traffic3d_core.perception.health import OK
 from traffic3d_core.perception.observation import Observation
 
@@ -29,7 +31,7 @@ class SourcePictures:
     def _labels(self) -> Array:
         """The best class of the interpolated logits, which has smoother borders than the cells have."""
         labels = cv2.resize(self.maps.labels, self._size, interpolation=cv2.INTER_NEAREST_EXACT)
-        known = labels != c.UNLABELLED
+        known = labels < len(c.NAMES)  # a thing of no known class may rest on more than the logits
         best = np.full(labels.shape, -np.inf, np.float32)
         for label in np.flatnonzero(np.bincount(self.maps.labels.ravel())[: len(c.NAMES)]):
             logit = cv2.resize(self.maps.logits[label], self._size)
@@ -53,14 +55,19 @@ class SourcePictures:
         depth[self._labels == c.UNLABELLED] = np.nan
         return self.view.to_source(depth, np.nan)
 
-    def obstacles(self) -> Array:
-        """None are given in the paper's geometry, which would put them in the wrong places."""
-        return (
-            obstacles(self.maps, self.seen.ground.seen_plane, self.seen.objects)
-            if self.seen.is_metric
-            else np.zeros((0, 3))
-        )
+    @cached_property
+    def _terrain(self) -> Terrain:
+        return Terrain(self.maps, self.seen.ground.plane)
 
-    def free_ground(self) -> Array:
-        """Points on the ground plane. A camera that cannot see clears nothing."""
-        return free_ground(self.maps, self.seen.ground.seen_plane if self.seen.health == OK else None)
+    @cached_property
+    def obstacles(self) -> tuple[Array, Array]:
+        """Points and their labels. None are given in the paper's geometry, which would put them in the wrong places."""
+        seen = self.seen
+        return obstacles(self._terrain, seen.ground.is_seen, seen.objects) if seen.is_metric else NO_POINTS
+
+    @cached_property
+    def free_ground(self) -> tuple[Array, Array]:
+        """Points and their labels. A camera that cannot see clears nothing."""
+        if not self.seen.ground.is_seen or self.seen.health != OK:
+            return NO_POINTS
+        return free_ground(self._terrain, self.seen.config.drivable_labels, self.obstacles[0])

@@ -1,4 +1,4 @@
-"""For a costmap: the surfaces that were really seen, and the ground that was seen to be free."""
+"""For a costmap: points on whatever was seen to stand on the ground."""
 
 from __future__ import annotations
 
@@ -8,65 +8,72 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.models.layout import CELL_PX
+from traffic3d_core.outputs.terrain import MAX_RANGE_M, Terrain
+from traffic3d_core.outputs.things import place_things
 from traffic3d_core.perception.maps import Maps
 from traffic3d_core.scene import Primitives
 
-_MAX_DEPTH_M = 40.0
-_HEIGHTS_M = (0.15, 3.0)
-_MIN_CONFIDENCE = 0.6
+_HEIGHTS_M = (0.1, 3.0)
+_BANK_M = 0.4  # ground that is so high over the level ground in front of it cannot be driven onto
+_LEVEL_M, _SURE = 0.25, 3.0
+_UNSEEN_TILT = 0.2  # how wrong a plane that was only assumed may be, as a slope
+_SPREAD = np.array([0, -0.5, 0.5], np.float32)  # standard deviations of depth, for neighbouring cells in turn
+_OUTLINE_STEP_M, _OUTLINE_HEIGHT_M = 0.1, 0.5
 _STANDS = c.any_of(*range(len(c.NAMES))) & ~c.IS_GROUND & ~c.any_of(c.SKY)
+_IS_UNPAVED = c.any_of(c.TERRAIN)
 
 
-def _ground_depths(maps: Maps, ground: Ground) -> Array:
-    """Of the plane, at each cell that shows the ground; 0 elsewhere."""
-    cells = maps.cells
-    x, y = (np.arange(cells.width) - cells.cx) / cells.fx, (np.arange(cells.height)[:, None] - cells.cy) / cells.fy
-    drop = -(ground.normal[0] * x + ground.normal[1] * y + ground.normal[2])
-    return np.where(c.IS_GROUND[maps.labels], ground.height / np.maximum(drop, ground.height / (2 * _MAX_DEPTH_M)), 0)
+def _surfaces(terrain: Terrain, has_ground: bool) -> tuple[Array, Array, Array]:
+    """The row, column and depth of every other cell that shows a known class standing, or a bank."""
+    maps = terrain.maps
+    labels, depth_m, height_m = maps.labels[::2], maps.depth_m[::2], terrain.height_m[::2]
+    stands = _STANDS.take(labels)
+    least_m = np.zeros_like(depth_m)
+    if has_ground:
+        is_sure = terrain.is_surely((c.ROAD, c.SIDEWALK, c.TERRAIN), _SURE)[::2]
+        is_level = is_sure & (~_IS_UNPAVED.take(labels) | (height_m < _LEVEL_M))
+        level_m = np.minimum(terrain.plane_depths(terrain.rise[::2]), depth_m) * is_level
+        least_m = np.maximum.accumulate(level_m[::-1])[::-1]
+        stands |= c.IS_GROUND.take(labels) & ~is_level & (height_m > _BANK_M)
+    row, column = np.nonzero(stands & (height_m < 2 * _HEIGHTS_M[1]) if has_ground else stands)
+    spread = 1 + _SPREAD[(row + column) % len(_SPREAD)] * np.minimum(maps.depth_error[2 * row, column], 0.3)
+    return 2 * row, column, np.maximum(depth_m[row, column] * spread, least_m[row, column])
 
 
-def free_ground(maps: Maps, ground: Ground | None) -> Array:
-    """N×3 points of road, sidewalk and terrain."""
-    if ground is None:
-        return np.zeros((0, 3))
-    depth_m = _ground_depths(maps, ground)[:, ::2]
-    row, column = np.nonzero((depth_m > 0) & (depth_m < _MAX_DEPTH_M))
-    return maps.cell_rays(row, 2 * column) * depth_m[row, column, None]
+def _near_sides(users: Primitives, maps: Maps, plane: Ground) -> tuple[Array, Array]:
+    """Points along the sides of the road users' boxes that face the camera and are in view, and their labels."""
+    corners = boxes.corners(users.center, users.size, users.rotation)[:, [0, 2, 6, 4]]
+    corners += (_OUTLINE_HEIGHT_M - plane.height - corners @ plane.normal)[..., None] * plane.normal
+    start, along = corners.reshape(-1, 3), (np.roll(corners, -1, axis=1) - corners).reshape(-1, 3)
+    outward = (start + along / 2).reshape(-1, 4, 3) - corners.mean(axis=1, keepdims=True)
+    faces_us = ((start + along / 2) * outward.reshape(-1, 3)).sum(axis=1) < 0
+    # About two points to a cell, so that no bearing of free ground slips between them.
+    step_m = np.clip(start[:, 2] / (2 * maps.cells.fx), _OUTLINE_STEP_M / 5, _OUTLINE_STEP_M)
+    counts = np.ceil(np.linalg.norm(along, axis=1) / step_m).astype(np.int64) * faces_us * (start[:, 2] < MAX_RANGE_M)
+    side = np.repeat(np.arange(len(start)), counts)
+    share = (np.arange(len(side)) - (np.cumsum(counts) - counts)[side] + 0.5) / counts[side]
+    xyz = start[side] + share[:, None] * along[side]
+    column = maps.cells.fx * xyz[:, 0] / np.maximum(xyz[:, 2], 1e-6) + maps.cells.cx
+    in_view = (column > -0.5) & (column < maps.cells.width - 0.5)
+    return xyz[in_view], users.label[side[in_view] // 4]
 
 
-def obstacles(maps: Maps, ground: Ground | None, users: Primitives) -> Array:
-    """N×3 points on whatever stands in view. `users` have their 2D boxes in the view's pixels.
+def obstacles(terrain: Terrain, has_ground: bool, users: Primitives) -> tuple[Array, Array]:
+    """N×3 points, and the label of each. Without `has_ground`, the terrain's plane is only assumed.
 
-    A road user's pixels lie on the near faces of its box. The rest are at the network's depth, but never in
-    front of ground that shows below them, so a wrong depth cannot wall off free road.
+    They come from three sources, so that no one mistake hides a thing: the cells of classes that stand, the
+    near sides of the road users' boxes, and things of no known class. A cell is never put in front of level
+    ground that surely shows below it, so a wrong depth cannot wall off free road.
     """
-    row, column = np.nonzero(_STANDS[maps.labels[::2]])
-    row *= 2
-    label, rays, depth_m = (
-        maps.labels[row, column],
-        maps.cell_rays(row, column),
-        maps.depth_m[row, column].astype(np.float64),
-    )
-    if ground is not None:
-        depth_m = np.maximum(
-            depth_m, np.maximum.accumulate(_ground_depths(maps, ground)[::-1], axis=0)[::-1][row, column]
-        )
-    # Car or truck, wall or fence: it is enough to be sure that something is there.
-    odds = np.exp(maps.logits[:, row, column] - maps.logits[label, row, column])
-    is_sure = odds[_STANDS[: len(odds)]].sum(axis=0) > _MIN_CONFIDENCE * odds.sum(axis=0)
-    x, y = CELL_PX * column + 1.5, CELL_PX * row + 1.5
-    for index in np.argsort(-users.center[:, 2]):
-        one, (x0, y0, x1, y1) = users[index : index + 1], users.box_2d[index] + CELL_PX * np.array([-1, -1, 1, 1])
-        is_kind = c.IS_VEHICLE if c.IS_VEHICLE[one.label[0]] else c.IS_OBJECT & ~c.IS_VEHICLE
-        own = np.flatnonzero((x >= x0) & (x <= x1) & (y >= y0) & (y <= y1) & is_kind[label])
-        entry_m = boxes.entry_depths(rays[None, own], one.center, one.size, one.rotation)[0]
-        is_hit = (np.abs((rays[own] * entry_m[:, None] - one.center) @ one.rotation[0]) < one.size / 2 + 0.3).all(
-            axis=1
-        )
-        depth_m[own[is_hit]] = entry_m[is_hit]
-    xyz, keep = rays * depth_m[:, None], is_sure & (depth_m < _MAX_DEPTH_M)
-    if ground is not None:
-        height_m = xyz @ ground.normal + ground.height
-        keep &= (height_m > _HEIGHTS_M[0]) & (height_m < _HEIGHTS_M[1])
-    return xyz[keep]
+    maps, plane = terrain.maps, terrain.plane
+    surfaces, things = _surfaces(terrain, has_ground), place_things(terrain, has_ground)[1:]
+    row, column, depth_m = (np.concatenate(pair) for pair in zip(surfaces, things, strict=True))
+    label, height_m = maps.labels[row, column], plane.height + terrain.rise[row, column] * depth_m
+    if has_ground:
+        keep = (height_m < _HEIGHTS_M[1]) & ((height_m > _HEIGHTS_M[0]) | (label == c.OBSTACLE))
+    else:
+        keep = height_m < _HEIGHTS_M[1] + _UNSEEN_TILT * depth_m
+    keep = np.flatnonzero(keep & (depth_m < MAX_RANGE_M))
+    outline, outline_label = _near_sides(users, maps, plane)
+    xyz = np.vstack([maps.cell_rays(row[keep], column[keep]) * depth_m[keep, None], outline])
+    return xyz, np.concatenate([label[keep], outline_label.astype(np.uint8)])

@@ -10,6 +10,8 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.ground import Ground
+from traffic3d_core.outputs.terrain import Terrain
+from traffic3d_core.outputs.things import place_things
 from traffic3d_core.perception.ground import GroundEstimate
 from traffic3d_core.perception.maps import Maps
 from traffic3d_core.perception.refine import sight_axes, sight_covariance
@@ -21,6 +23,8 @@ _PLANE_M = 0.05
 _DEVIATION = np.array([0.15, 0.02, 0.02])  # nominal shares of the range: along the ray, across it, and up
 _GROUND_BANDS_M = (12.0, 25.0)
 _LEAST_FLOOR_CELLS = 8
+_LEAST_THING_CELLS, _MOST_THINGS = 2, 40
+_THING_SIDES_M = (0.1, 0.5)  # the least side, and the most that is assumed for one that cannot be seen
 
 _IS_SLENDER = c.any_of(c.POLE, c.LIGHT, c.SIGN)
 _IS_UPRIGHT = _IS_SLENDER | c.any_of(c.BUILDING, c.WALL, c.FENCE, c.VEGETATION)
@@ -79,12 +83,38 @@ def _primitives(
 
 
 def add_static_scene(objects: Primitives, maps: Maps, ground: GroundEstimate) -> tuple[Primitives, Array]:
-    """The road users followed by the static pieces, and the row of the piece under each road user, or -1."""
+    """The road users, things of no known class and static pieces; and the row of the piece under each user, or -1."""
     floors, support = Primitives.none(), np.full(len(objects), -1)
     if ground.is_seen:
         floors, support = fit_floors(maps, ground.plane, objects.center)
-    everything = Primitives.join([objects, floors, fit_uprights(maps, ground.plane)])
-    return everything, np.where(support < 0, -1, support + len(objects))
+    things = fit_things(maps, ground)
+    everything = Primitives.join([objects, things, floors, fit_uprights(maps, ground.plane)])
+    return everything, np.where(support < 0, -1, support + len(objects) + len(things))
+
+
+def fit_things(maps: Maps, ground: GroundEstimate) -> Primitives:
+    """A box on the ground for each region of cells labelled OBSTACLE, nearest first."""
+    plane = ground.plane
+    thing, row, column, depth_m = place_things(Terrain(maps, plane), ground.is_seen)
+    if not len(thing):
+        return Primitives.none()
+    groups, tops = _Groups(_changes(thing)), plane.to_ground(maps.cell_rays(row - 0.5, column) * depth_m[:, None])
+    cells, xy = groups.sum(np.ones(len(row))), tops[:, :2]
+    (x0, x1), (y0, y1), nearest_m = groups.bounds(column), groups.bounds(row), groups.bounds(depth_m)[0]
+    cell_m, middle = nearest_m / maps.cells.fx, groups.sum(xy) / cells[:, None]
+    bearing = np.arctan2(middle[:, 1], middle[:, 0])
+    # A long thing lies along its own axis. A short one spreads along the ray only because its depth is noisy.
+    yaw = np.where((x1 - x0) * cell_m > 1, _principal_yaw(xy, np.ones(len(row)), groups), bearing + np.pi / 2)
+    seen = _footprints(xy, yaw, groups)
+    length = np.maximum(seen.sides[:, 0] + cell_m, _THING_SIDES_M[0])
+    thickness = np.maximum(seen.sides[:, 1], np.minimum(length, _THING_SIDES_M[1]))
+    setback = ((thickness - seen.sides[:, 1]) / 2)[:, None] * np.column_stack([np.cos(bearing), np.sin(bearing)])
+    footprints = _Footprints(seen.middle + setback, np.column_stack([length, thickness]), yaw)
+    heights = np.column_stack([0 * cells, np.maximum(groups.bounds(tops[:, 2])[1], _THING_SIDES_M[0])])
+    label, score = np.full(len(cells), c.OBSTACLE), groups.sum(maps.confidence(row, column)) / cells
+    found = _primitives(maps, plane, label, score, footprints, heights, np.column_stack([x0, y0, x1 + 1, y1 + 1]))
+    kept = np.flatnonzero((cells >= _LEAST_THING_CELLS) & (nearest_m < MAX_RANGE_M))
+    return found[kept[np.argsort(nearest_m[kept])][:_MOST_THINGS]]
 
 
 def fit_uprights(maps: Maps, ground: Ground) -> Primitives:

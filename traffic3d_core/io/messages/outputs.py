@@ -49,9 +49,9 @@ class Result:
         """In the frame that the header names."""
         return self.seen.shifted(np.array(self.camera_position)) if any(self.camera_position) else self.seen
 
-    def cloud_of(self, xyz: Array) -> Any:
-        """A PointCloud2 of points in the camera's own frame."""
-        return xyz_message(self.new, self.header, xyz + self.camera_position)
+    def cloud_of(self, xyz: Array, label: Array) -> Any:
+        """A PointCloud2 of labelled points in the camera's own frame."""
+        return xyz_message(self.new, self.header, xyz + self.camera_position, label=label.astype(np.uint32))
 
 
 class Output(NamedTuple):
@@ -74,10 +74,14 @@ OUTPUTS = {
         lambda r: detections_message(r.new, r.header, r.scene),
     ),
     "obstacles": Output(
-        "sensor_msgs/PointCloud2", "What was seen to stand, for a costmap", lambda r: r.cloud_of(r.seen.obstacles)
+        "sensor_msgs/PointCloud2",
+        "What was seen to stand, for a costmap",
+        lambda r: r.cloud_of(r.seen.obstacles, r.seen.obstacle_labels),
     ),
     "free_ground": Output(
-        "sensor_msgs/PointCloud2", "What was seen to be free, for a costmap", lambda r: r.cloud_of(r.seen.free_ground)
+        "sensor_msgs/PointCloud2",
+        "What was seen to be free, for a costmap",
+        lambda r: r.cloud_of(r.seen.free_ground, r.seen.free_ground_labels),
     ),
     "points": Output(
         "sensor_msgs/PointCloud2",

@@ -1,0 +1,77 @@
+"""The ground that was seen to be free, along each bearing from the camera."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from traffic3d_core import classes as c
+from traffic3d_core.arrays import Array
+from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.geometry.ground import Ground
+from traffic3d_core.outputs.terrain import MAX_RANGE_M, NO_POINTS, Terrain
+
+_SURE = 4.0  # in the logits: odds of 55 to 1 against the best other class
+_SHORT_BY = 0.03  # of the range to whatever ends a bearing, since that range is uncertain
+_STEP = 1.04  # from one free point's range to the next
+_MAX_SLOPE, _MIN_AHEAD_M = 2.5, 0.1
+_OUT_OF_VIEW = 254
+
+
+def _slopes(cells: Camera, plane: Ground) -> Array:
+    """Of the bearings, leftward over forward: evenly spaced, and so close that no cell lies between two."""
+    corners = np.array([(0, 0), (0, 1), (1, 0), (1, 1)]) * (cells.width, cells.height) - 0.5
+    ahead, left, _ = (cells.rays(corners) @ plane.camera_from_ground).T
+    slopes = np.clip(left / np.maximum(ahead, 1e-6), -_MAX_SLOPE, _MAX_SLOPE)
+    return np.arange(slopes.min(), slopes.max(), 0.95 * np.hypot(*plane.normal[:2]) / cells.fx)
+
+
+def _distances(cells: Camera, plane: Ground) -> Array:
+    """Ahead, nearest first, and so close that no row of cells lies between two."""
+    rolled = abs(plane.normal[0] / plane.normal[1]) * cells.width * cells.fy / cells.fx
+    rows = np.arange(cells.height + rolled, -rolled - 1, -0.8)
+    ahead, _, up = (cells.rays(np.column_stack([np.full_like(rows, cells.cx), rows])) @ plane.camera_from_ground).T
+    ahead_m = plane.height * ahead[up < 0] / -up[up < 0]
+    return ahead_m[(ahead_m > _MIN_AHEAD_M) & (ahead_m < MAX_RANGE_M)]
+
+
+def _look_up(picture: Array, cells: Camera, plane: Ground, ahead_m: Array, slopes: Array) -> Array:
+    """What the picture has at each distance (row) along each bearing (column)."""
+    forward, left, _ = (cells.matrix @ plane.camera_from_ground).T
+    along = (forward[:, None] + left[:, None] * slopes).astype(np.float32)
+    u, v, w = along[:, None] + (cells.matrix @ plane.origin / ahead_m[:, None]).T.astype(np.float32)[..., None]
+    np.maximum(w, 1e-6, out=w)
+    return cv2.remap(picture, u / w, v / w, cv2.INTER_NEAREST, borderValue=(_OUT_OF_VIEW,))
+
+
+def free_ground(terrain: Terrain, drivable: Sequence[int], obstacles: Array) -> tuple[Array, Array]:
+    """N×3 points on the plane, and the label of each.
+
+    A costmap frees everything between the camera and a free point. So a bearing is free only from the
+    nearest ground in view up to the first cell that is not surely drivable, or the first of the `obstacles`.
+    """
+    cells, plane = terrain.maps.cells, terrain.plane
+    slopes, ahead_m = _slopes(cells, plane), _distances(cells, plane)
+    if not len(slopes) > 1 or not len(ahead_m):
+        return NO_POINTS
+    picture = np.where(terrain.is_surely(drivable, _SURE), terrain.maps.labels, np.uint8(c.UNLABELLED))
+    picture[terrain.is_ours] = _OUT_OF_VIEW
+
+    seen = _look_up(picture, cells, plane, ahead_m, slopes)
+    is_hidden = seen == _OUT_OF_VIEW
+    stops = (seen == c.UNLABELLED) | (is_hidden & np.logical_or.accumulate(~is_hidden))
+    # The last distance that was seen to be free, and not the first that was not: far ones are metres apart.
+    end_m = np.append(0, ahead_m)[np.where(stops.any(axis=0), stops.argmax(axis=0), len(ahead_m))]
+    x, y, _ = plane.to_ground(obstacles).T
+    bearing = np.rint((y / np.maximum(x, 1e-6) - slopes[0]) / (slopes[1] - slopes[0]))
+    is_ahead = (bearing >= 0) & (bearing < len(slopes))
+    np.minimum.at(end_m, bearing[is_ahead].astype(np.int64), x[is_ahead])
+    end_m = cv2.erode(end_m[None], np.ones((1, 3), np.uint8))[0, ::2] * (1 - _SHORT_BY)
+
+    ahead_m, slopes = np.exp(np.arange(np.log(ahead_m[0]), np.log(MAX_RANGE_M), np.log(_STEP))), slopes[::2]
+    labels = _look_up(picture, cells, plane, ahead_m, slopes)
+    row, column = np.nonzero((labels < _OUT_OF_VIEW) & (ahead_m[:, None] < end_m))
+    x = ahead_m[row]
+    return plane.to_camera(np.column_stack([x, x * slopes[column], np.zeros_like(x)])), labels[row, column]
