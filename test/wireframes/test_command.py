@@ -8,7 +8,7 @@ import pytest
 from plyfile import PlyData, PlyElement
 
 from traffic3d_core.cli.main import main
-from traffic3d_core.wireframes import Wireframe
+from traffic3d_core.wireframes import NoWireframe, Wireframe
 from traffic3d_core.wireframes.evaluation.hss import score
 from traffic3d_core.wireframes.roof_classes import Part
 from traffic3d_core.wireframes.surveys.clouds import read_cloud
@@ -136,6 +136,10 @@ def test_a_runs_building_points_stand_beside_the_street(drive_bag, refusal):
     assert survey.frame_id == "odom"
     assert 9 < np.median(np.abs(survey.cloud.xyz[:, 1])) < 17  # the simulated facades are 9.5 to 14 m out
     assert 1 < np.median(survey.cloud.xyz[:, 2]) < 8
+    corners = np.array([(12, -10, 8), (22, -10, 8), (22, 10, 8), (12, 10, 8)], float)
+    across_the_street = Wireframe.certain(corners, np.array([(0, 1), (1, 2), (2, 3), (3, 0)]))
+    with pytest.raises(NoWireframe, match="ground that was seen"):
+        survey.check_clear(across_the_street)
 
 
 def test_the_score_is_written_with_the_papers_rows():

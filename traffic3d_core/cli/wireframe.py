@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -51,9 +52,9 @@ def wireframe(
             failures.append(error)
             errors.print(f"traffic3d: {error}")
 
-    def reconstruct(named: tuple[str, BuildingCloud]) -> Building:
+    def reconstruct(survey: Survey, named: tuple[str, BuildingCloud]) -> Building:
         try:
-            return Building(*named, reconstructor(named[1]))
+            return Building(*named, survey.check_clear(reconstructor(named[1])))
         except NoWireframe as reason:
             return Building(*named, None, str(reason))
 
@@ -63,7 +64,7 @@ def wireframe(
         if clash := taken & {survey.name, *names}:
             raise Traffic3DError(f"{path} and an earlier input would both write {min(clash)}: rename one of them")
         taken.update(names, [survey.name])
-        for future in in_threads(reconstruct, zip(names, clouds, strict=True), default_threads()):
+        for future in in_threads(partial(reconstruct, survey), zip(names, clouds, strict=True), default_threads()):
             console.print((building := future.result()).summary)
             yield building
 

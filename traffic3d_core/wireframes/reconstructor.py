@@ -15,6 +15,7 @@ from traffic3d_core.inference.networks import OnnxNetwork, default_threads
 from traffic3d_core.wireframes.cloud import FEWEST_POINTS, BuildingCloud, by_priority
 from traffic3d_core.wireframes.encoding import SIDES, Encoding, encoding
 from traffic3d_core.wireframes.ensemble import consensus, decided
+from traffic3d_core.wireframes.evidence import shows_a_roof
 from traffic3d_core.wireframes.manifest import SHIPPED_WIREFRAME_MODEL, network_file, read_wireframe_manifest
 from traffic3d_core.wireframes.roof_classes import Origin
 from traffic3d_core.wireframes.slots import Slots, cropped, jittered
@@ -78,6 +79,8 @@ class Reconstructor:
             raise NoWireframe("the points show no roof edges that the samples agree on")
         if agreement < _LEAST_AGREEMENT:
             raise NoWireframe(f"the samples do not agree: they share {agreement:.0%}, and need {_LEAST_AGREEMENT:.0%}")
+        if not shows_a_roof(wireframe, cloud):
+            raise NoWireframe("the points show walls, and too little of a roof")
         return wireframe
 
     def _flow(self, stage: int, scene: Encoding, slots: Array) -> Slots:

@@ -34,19 +34,22 @@ def read_drive(path: Path, options: SurveyOptions, odom_topic: str | None, mount
                 "give the bag that `traffic3d run` makes of it"
             )
         odometry = BagOdometry(bag, odom_topic or (CAMERA_POSE_TOPIC if CAMERA_POSE_TOPIC in bag.topics else None))
-        placed, last = [], np.full(3, np.inf)
+        placed, grounds, places, last = [], [], [], np.full(3, np.inf)
         for message, pose in _posed(bag, topics[0], odometry, mount_pose):
             if np.linalg.norm(pose[:3, 3] - last) > _SPACING_M:  # or a wait at the lights would outweigh the street
                 cloud, last = cloud_from_message(message), pose[:3, 3]
-                xyz = cloud.xyz[(cloud.label == classes.BUILDING) & (cloud.xyz[:, 2] < _FARTHEST_M)]
-                placed.append(xyz @ pose[:3, :3].T + last)
+                xyz, is_near = cloud.xyz @ pose[:3, :3].T + last, cloud.xyz[:, 2] < _FARTHEST_M
+                placed.append(xyz[is_near & (cloud.label == classes.BUILDING)])
+                grounds.append(xyz[is_near & classes.IS_GROUND[cloud.label]])
+                places.append(last)
         if not placed:
             reason = odometry.unchosen or (odometry.ego.missing if odometry.topics else "it has no Odometry")
             raise Traffic3DError(f"the points of {path} cannot be placed: {reason}")
     survey = Survey.of(
         bag_name(path), BuildingCloud.of(np.concatenate(placed), Origin.DEPTH, thing=Thing.BUILDING), options
     )
-    return replace(survey, frame_id=odometry.ego.frame_id, longest_m=_LONGEST_M)
+    ground, route = (xyz @ survey.levelling.T for xyz in (np.concatenate(grounds), np.array(places)))
+    return replace(survey, frame_id=odometry.ego.frame_id, longest_m=_LONGEST_M, ground=ground, path=route)
 
 
 def _posed(bag: Bag, topic: str, odometry: BagOdometry, mount_pose: MountPose | None) -> Iterator[tuple[Any, Array]]:

@@ -11,6 +11,9 @@ from scipy.spatial.transform import Rotation
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.wireframes.cloud import BuildingCloud
+from traffic3d_core.wireframes.evidence import covers
+from traffic3d_core.wireframes.reconstructor import NoWireframe
+from traffic3d_core.wireframes.roof_classes import Origin
 from traffic3d_core.wireframes.wireframe import Wireframe
 
 Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
@@ -46,6 +49,10 @@ class Survey:
     frame_id: str = "map"
     longest_m: float = np.inf
     """Of one building, where they run into each other."""
+    ground: Array = field(default_factory=lambda: np.zeros((0, 3)), repr=False)
+    """N×3 points of open ground that a drive saw."""
+    path: Array = field(default_factory=lambda: np.zeros((0, 3)), repr=False)
+    """N×3 places where the camera has been."""
 
     @classmethod
     def of(cls, name: str, cloud: BuildingCloud, options: SurveyOptions, up: Array | None = None) -> Survey:
@@ -54,7 +61,14 @@ class Survey:
             up = np.eye(3)["xyz".index(options.up[-1])] * (-1 if "-" in options.up else 1)
         turn = np.eye(3) if up is None else Rotation.align_vectors([[0, 0, 1]], [up])[0].as_matrix()
         cloud = cloud[np.abs(cloud.xyz).max(1) < _FARTHEST / options.unit_m]
-        return cls(name, replace(cloud, xyz=cloud.xyz @ (options.unit_m * turn).T), options.unit_m * turn)
+        cloud = replace(cloud, xyz=cloud.xyz @ (options.unit_m * turn).T)
+        return cls(name, cloud, options.unit_m * turn, path=cloud.xyz[cloud.origin == Origin.CAMERA])
+
+    def check_clear(self, wireframe: Wireframe) -> Wireframe:
+        """The same wireframe. Raises NoWireframe if it would roof over ground that was seen, or a camera."""
+        if covers(wireframe, self.ground, self.path):
+            raise NoWireframe("its roof would cover ground that was seen, or that the camera passed over")
+        return wireframe
 
     def restored(self, wireframe: Wireframe) -> Wireframe:
         """In the input's frame and units."""
