@@ -19,6 +19,7 @@ from traffic3d_core.io.inputs import find_files, read_frames
 from traffic3d_core.io.messages.camera import image_message, info_message, rgb_from_image
 from traffic3d_core.io.messages.graph import graph_from_message
 from traffic3d_core.io.messages.points import cloud_from_message
+from traffic3d_core.io.pictures import beside_birds_eye
 from traffic3d_core.io.results import write_results
 from traffic3d_core.simulation.frames import simulated_drive
 from traffic3d_ros.client import frame_header, running_node
@@ -74,7 +75,8 @@ def demo(
             send = partial(_send, (infos, info_message(new, header, camera)), (images, image_message(new, header, rgb)))
             client.exchange(send, header, list(_RESULTS))
         graph, points, overlay = (client.latest[topic] for topic in _RESULTS)
-    paths = write_results(out, "demo", graph_from_message(graph), cloud_from_message(points), rgb_from_image(overlay))
+    scene, cloud = graph_from_message(graph), cloud_from_message(points)
+    paths = write_results(out, "demo", scene, cloud, beside_birds_eye(rgb_from_image(overlay), scene, cloud))
     console.print(
         f"frame {index + 1} has {len(graph.nodes)} nodes, {len(graph.edges)} edges and {points.width} points:"
     )

@@ -37,7 +37,8 @@ def test_each_frame_of_a_video_gets_its_files(tmp_path, shot):
         for frame in [av.VideoFrame.from_ndarray(shot.rgb, format="rgb24") for _ in range(2)] + [None]:
             video.mux(stream.encode(frame))
     main(["run", "12:30 [drive].mp4", "--fov", "75", "--out", "out", "--no-picture"])
-    names = sorted(path.name for path in (tmp_path / "out").iterdir())
+    table, *names = sorted(path.name for path in (tmp_path / "out").iterdir())
+    assert table == "12:30 [drive].tracks.csv"
     assert names == [f"12:30 [drive]_00000{index}.{kind}" for index in (0, 1) for kind in ("json", "ply")]
 
 

@@ -168,14 +168,18 @@ def test_a_stopped_run_leaves_a_readable_bag_and_is_done_again(drive_bag, pipeli
         BagToBag()(job, press_ctrl_c)
     assert len(read_bag(Path("out/unfinished/drive_traffic3d"))[GRAPH]) == 1
     main(["run", str(drive_bag), "--out", "out"])
-    assert [path.name for path in Path("out").iterdir()] == ["drive_traffic3d"]
+    assert sorted(path.name for path in Path("out").iterdir()) == [
+        "drive.overlay.mp4",
+        "drive.tracks.csv",
+        "drive_traffic3d",
+    ]
 
 
 def test_one_bad_bag_does_not_stop_the_others(drive_bag, refusal):
     shutil.copytree(drive_bag, "fleet/b")
     Path("fleet/a.mcap").write_text("not a bag")
     assert "a.mcap is not a readable bag" in refusal("run fleet --out out")
-    assert [path.name for path in Path("out").iterdir()] == ["b_traffic3d"]
+    assert [path.name for path in Path("out").glob("*_*")] == ["b_traffic3d"]
 
 
 def test_a_video_becomes_a_bag_with_its_times_and_never_over_another(shot, read_bag, refusal):

@@ -28,6 +28,17 @@ def write_whole(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A hidden name for a file that is written bit by bit. It gets its own once it is closed, however that comes."""
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        yield draft
+    finally:
+        if draft.exists():
+            draft.replace(path)
+
+
 def is_marked(path: Path, mark: bytes) -> bool:
     """Whether this is a file with the regular expression `mark` near its start or its end."""
     if not path.is_file():

@@ -105,6 +105,7 @@ class FileFrame(StampedFrame):
     """A still, or a frame of a video with its time from the start. Its `frame_id` is the file's stem."""
 
     name: str
+    number: int
 
 
 def read_frames(path: Path, options: CameraOptions) -> Iterator[FileFrame]:
@@ -116,7 +117,7 @@ def read_frames(path: Path, options: CameraOptions) -> Iterator[FileFrame]:
         except Traffic3DError as error:
             raise Traffic3DError(f"{path}: {error}") from error
         name, time_s = (path.stem, None) if is_image(path) else (f"{path.stem}_{frame.number:06d}", frame.time_s)
-        yield FileFrame(frame.rgb, camera, time_s, path.stem, name=name)
+        yield FileFrame(frame.rgb, camera, time_s, path.stem, name=name, number=frame.number)
 
 
 def _still(path: Path) -> list[VideoFrame]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -14,17 +16,21 @@ from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.geometry.view import halve
-from traffic3d_core.scene import Cloud, Scene
+from traffic3d_core.scene import Cloud, Node, Scene
+from traffic3d_core.temporal.following import Following
 
 _MAX_WIDTH = 1280
 _FRONT = (boxes.BOX_EDGES >= 4).all(axis=1)
 _VEHICLE, _PERSON, _NOSE, _GRID = (70, 220, 255), (255, 110, 110), (255, 225, 60), (70, 70, 76)
+_OBSTACLE, _LEAD, _ALARM, _WHITE = (255, 150, 40), (130, 255, 130), (255, 90, 70), (255, 255, 255)
+_IS_BOXED = c.any_of(*c.OBJECTS, c.OBSTACLE)
+_FONT, _SURE_MPS, _ALARM_S = cv2.FONT_HERSHEY_SIMPLEX, 3.0, 3.0
 _SHADES, _TO_SUN = 12, np.array([0.36, -0.8, -0.48])
 _AHEAD_M, _BEHIND_M, _MIN_SIDE_PX = 55.0, 3.0, 480
 
 
 def _line_colour(label: int) -> tuple[int, int, int]:
-    return _VEHICLE if c.IS_VEHICLE[label] else _PERSON
+    return _OBSTACLE if label == c.OBSTACLE else _VEHICLE if c.IS_VEHICLE[label] else _PERSON
 
 
 def _lines(picture: Array, polylines: Array, colour: tuple[int, int, int], thickness: int = 1) -> None:
@@ -32,11 +38,35 @@ def _lines(picture: Array, polylines: Array, colour: tuple[int, int, int], thick
     cv2.polylines(picture, list(points), False, colour, thickness, cv2.LINE_AA, shift=4)
 
 
-def _text(picture: Array, text: str, x: float, y: float, colour: tuple[int, int, int] = (255, 255, 255)) -> None:
-    for offset, ink in ((1, (0, 0, 0)), (0, colour)):
-        cv2.putText(
-            picture, text, (int(x) + offset, int(y) + offset), cv2.FONT_HERSHEY_SIMPLEX, 0.4, ink, 1, cv2.LINE_AA
-        )
+class _Captions:
+    """Text on dark plates. One that would cover an earlier one is left out."""
+
+    def __init__(self, picture: Array, height_px: float) -> None:
+        self._picture, self._taken = picture, list[tuple[int, int, int, int]]()
+        self._line_px, self._thickness = round(1.5 * height_px), 1 + (height_px > 13)
+        self._scale = cv2.getFontScaleFromHeight(_FONT, round(height_px * 1.2), self._thickness)
+
+    def add(self, lines: Sequence[str], x: float, bottom: float, colour: tuple[int, int, int] = _WHITE) -> None:
+        """Centred on x, and moved as far as it must be to lie in the picture."""
+        width = 6 + max(cv2.getTextSize(line, _FONT, self._scale, self._thickness)[0][0] for line in lines)
+        height = self._line_px * len(lines) + 2
+        x0 = max(0, min(int(x - width / 2), self._picture.shape[1] - width))
+        y0 = max(0, min(int(bottom), len(self._picture)) - height)
+        x1, y1 = x0 + width, y0 + height
+        if any(x0 < right and left < x1 and y0 < below and top < y1 for left, top, right, below in self._taken):
+            return
+        self._taken.append((x0, y0, x1, y1))
+        self._picture[y0:y1, x0:x1] >>= 2
+        for index, line in enumerate(lines):
+            at = x0 + 3, y0 + round((index + 0.8) * self._line_px)
+            cv2.putText(self._picture, line, at, _FONT, self._scale, colour, self._thickness, cv2.LINE_AA)
+
+
+def _speed(node: Node) -> str:
+    """Not of a track that is too new to tell. Without odometry it is relative to us."""
+    if not node.velocity or not node.velocity_covariance or sum(node.velocity_covariance[::4]) > _SURE_MPS**2:
+        return ""
+    return f"{math.hypot(*node.velocity):.0f} m/s{' rel' * (node.velocity_kind == 'relative')}"
 
 
 def _project(camera: Camera, xyz: Array) -> Array:
@@ -70,20 +100,25 @@ def draw_overlay(rgb: Array, scene: Scene) -> Array:
     camera = scene.camera.resized(rgb.shape[1], rgb.shape[0])
     tint = cv2.resize(c.COLOURS.take(scene.pictures.coarse_labels(), axis=0), rgb.shape[1::-1])
     picture = cv2.addWeighted(rgb, 0.65, tint, 0.35, 0)
-    users = scene.primitives[c.IS_OBJECT[scene.primitives.label]]
+    rows = np.flatnonzero(_IS_BOXED[scene.primitives.label])
+    users, thickness = scene.primitives[rows], 1 + (rgb.shape[1] > 700)
     if not scene.is_metric or not len(users):
         return picture
     if scene.meshes:
         _draw_meshes(picture, camera, scene.mesh_vertices, scene.meshes.faces)
     ends, remains = boxes.visible_edges(boxes.corners(users.center, users.size, users.rotation))
     for index, pixels in enumerate(_project(camera, ends)):
-        _lines(picture, pixels[remains[index] & ~_FRONT], _line_colour(users.label[index]))
-        _lines(picture, pixels[remains[index] & _FRONT], _NOSE)
-    for label, center, box in zip(
-        users.label, users.center, users.box_2d * camera.width / scene.camera.width, strict=True
-    ):
-        if box[3] - box[1] >= 24:
-            _text(picture, f"{c.NAMES[label]} {np.linalg.norm(center):.0f} m", box[0], max(box[1] - 5, 10))
+        _lines(picture, pixels[remains[index] & ~_FRONT], _line_colour(users.label[index]), thickness)
+        front = _OBSTACLE if users.label[index] == c.OBSTACLE else _NOSE
+        _lines(picture, pixels[remains[index] & _FRONT], front, thickness)
+    captions, ranges_m = (
+        _Captions(picture, max(9, rgb.shape[1] / 85)),
+        np.hypot(*scene.ground_frame.to_ground(users.center).T[:2]),
+    )
+    for index in np.argsort(ranges_m):
+        node, (x0, y0, x1, _) = scene.nodes[rows[index]], users.box_2d[index] * camera.width / scene.camera.width
+        name = f"{node.label} {node.id}" if node.velocity else node.label
+        captions.add([name, f"{ranges_m[index]:.0f} m  {_speed(node)}".strip()], (x0 + x1) / 2, y0 - 3)
     return picture
 
 
@@ -100,25 +135,30 @@ def draw_birds_eye(graph: dict[str, Any], cloud: Cloud, side_px: int) -> Array:
     picture = np.full((side_px, side_px, 3), 24, np.uint8)
     for range_m in range(10, 70, 10):
         cv2.circle(picture, eye.astype(int).tolist(), round(range_m * px_per_m), _GRID, 1, cv2.LINE_AA)
-        _text(
-            picture,
-            f"{range_m} m",
-            4 + max(0, eye[0] - 0.5 * range_m * px_per_m),
-            eye[1] - 0.87 * range_m * px_per_m,
-            (150,) * 3,
-        )
+        at = int(4 + max(0, eye[0] - 0.5 * range_m * px_per_m)), int(eye[1] - 0.87 * range_m * px_per_m)
+        cv2.putText(picture, f"{range_m} m", at, _FONT, 0.4, (150,) * 3, 1, cv2.LINE_AA)
     order = np.argsort(cloud.label, kind="stable")  # ground first, road users on top
     x, y = pixels(cloud.xyz[order]).astype(np.int64).T
     inside = (x >= 0) & (x < side_px - 1) & (y >= 0) & (y < side_px - 1)
     x, y, colours = x[inside], y[inside], 60 + (cloud.rgb[order][inside] * 0.76).astype(np.uint8)
     for down, right in np.ndindex(2, 2):
         picture[y + down, x + right] = colours
-    for node in graph["nodes"]:
-        if c.IS_OBJECT[label := c.NAMES.index(node["label"])]:
-            rotation = Rotation.from_quat([node["orientation_xyzw"]]).as_matrix()
-            corners = pixels(boxes.corners(np.array([node["center"]]), np.array([node["size"]]), rotation))
-            _lines(picture, corners[:, [4, 0, 2, 6]], _line_colour(label))
-            _lines(picture, corners[:, [4, 6]], _NOSE, 2)
+    if nodes := [node for node in graph["nodes"] if _IS_BOXED[c.LABEL_NAMES.index(node["label"])]]:
+        center, size, xyzw = (np.array([node[key] for node in nodes]) for key in ("center", "size", "orientation_xyzw"))
+        footprints, captions = (
+            pixels(boxes.corners(center, size, Rotation.from_quat(xyzw).as_matrix())),
+            _Captions(picture, 8),
+        )
+        for node, corners in zip(nodes, footprints[:, None], strict=True):
+            colour = _line_colour(c.LABEL_NAMES.index(node["label"]))
+            _lines(picture, corners[:, [4, 0, 2, 6]], colour)
+            _lines(picture, corners[:, [4, 6]], _OBSTACLE if colour == _OBSTACLE else _NOSE, 2)
+            (x, y), is_shown = (
+                corners[0].mean(axis=0),
+                0 < corners.mean(axis=1).min() <= corners.mean(axis=1).max() < side_px,
+            )
+            if "velocity" in node and is_shown:  # beside it, on the side away from our lane
+                captions.add([str(node["id"])], x + math.copysign(20 + px_per_m, x - eye[0]), y + 7, colour)
     cv2.drawMarker(picture, eye.astype(int).tolist(), (255, 255, 255), cv2.MARKER_TRIANGLE_UP, 10)
     return picture
 
@@ -128,3 +168,20 @@ def beside_birds_eye(overlay: Array, graph: dict[str, Any], cloud: Cloud) -> Arr
     spare = max(0, _MIN_SIDE_PX - len(overlay))
     left = cv2.copyMakeBorder(overlay, spare // 2, spare - spare // 2, 0, 0, cv2.BORDER_CONSTANT, value=(24,) * 3)
     return np.hstack([left, draw_birds_eye(graph, cloud, len(left))])
+
+
+def draw_following(picture: Array, scene: Scene, following: Following) -> None:
+    """At the foot of the image in a `beside_birds_eye` picture: the time, our speed, and the vehicle in our path."""
+    speed_mps, lead_id, gap_m, headway_s, collision_s = following
+    parts: dict[str, Any] = {
+        "{:.1f} s": scene.time_s,
+        "our speed {:.1f} m/s": speed_mps,
+        "ahead: {}": lead_id,
+        "gap {:.1f} m": gap_m,
+    }
+    parts |= {"headway {:.1f} s": headway_s, "collision in {:.1f} s": collision_s}
+    parts["cannot see: {}"] = None if scene.health == "ok" else scene.health
+    text = "   ".join(form.format(value) for form, value in parts.items() if value is not None)
+    is_alarm = scene.health != "ok" or (collision_s is not None and collision_s < _ALARM_S)
+    colour = _ALARM if is_alarm else _WHITE if lead_id is None else _LEAD
+    _Captions(picture, picture.shape[1] / 120).add([text], 0, len(picture), colour)

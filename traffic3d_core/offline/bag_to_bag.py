@@ -4,20 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import tyro
+
+from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.bags.camera import BagCamera, BagImage
 from traffic3d_core.io.bags.odometry import CAMERA_POSE_TOPIC
-from traffic3d_core.io.bags.reader import Bag
+from traffic3d_core.io.bags.reader import Bag, bag_name
 from traffic3d_core.io.bags.types import new, serialize
 from traffic3d_core.io.bags.writer import BagWriter, Serialised
+from traffic3d_core.io.drives import drive_files, written_drive
 from traffic3d_core.io.messages.camera import CameraFrame
 from traffic3d_core.io.messages.odometry import odometry_message
 from traffic3d_core.io.messages.outputs import OUTPUTS, VIEW_FRAME, Result, ground_frame_message
 from traffic3d_core.io.messages.transforms import header_message, stamp_ns
+from traffic3d_core.io.pictures import beside_birds_eye
 from traffic3d_core.offline.overlap import OverlappedStream
 from traffic3d_core.offline.results import Job, Outcome, outcome
 from traffic3d_core.scene import Scene
+
+
+class _Encoded(NamedTuple):
+    time_ns: int
+    messages: list[tuple[str, Serialised]]
+    result: Result
+    picture: Array | None
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,7 @@ class BagToBag:
 
     topics: tuple[str, ...] = ("scene_graph", "detections", "points", "meshes", "markers", "overlay")
     """Of the node's, those to write for a bag. The others are obstacles, free_ground, labels, depth and camera_info."""
+    with_video: tyro.conf.Suppress[bool] = True
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.topics if name not in OUTPUTS]:
@@ -33,7 +47,8 @@ class BagToBag:
 
     def __call__(self, job: Job, advance: Callable[[int], None]) -> Outcome:
         """Process every frame in order. `advance` is called after each, with the number that there are."""
-        if job.is_finished(repr(self)):
+        beside = drive_files(job.out, stem := bag_name(job.bag), is_bag=True)
+        if job.is_finished(repr(self), list(beside)[: 1 + self.with_video]):
             return Outcome(f"{job.bag}: already done, in {job.folder}")
         stream, frames, causes = OverlappedStream(job.config), 0, []
         unplaced: list[str] = []
@@ -47,20 +62,27 @@ class BagToBag:
             unplaced.extend([images.ego.missing] if images.ego.has_odometry and images.ego.missing else [])
             return frame
 
-        def encode(image: BagImage, frame: CameraFrame, scene: Scene) -> tuple[int, list[tuple[str, Serialised]]]:
+        def encode(image: BagImage, frame: CameraFrame, scene: Scene) -> _Encoded:
             result = Result(new, frame.header, frame.rgb, scene, frame.position)
             built = {"/tf": ground_frame_message(result, VIEW_FRAME)}
             if (pose := result.scene.odom_from_camera) is not None and "points" in self.topics:
                 header = header_message(new, stamp_ns(frame.header), images.ego.frame_id)
                 built[CAMERA_POSE_TOPIC] = odometry_message(new, header, result.header.frame_id, pose)
             built |= {f"/traffic3d/{name}": OUTPUTS[name].build(result) for name in OUTPUTS if name in self.topics}
-            return image.record.time_ns, [(topic, serialize(message)) for topic, message in built.items() if message]
+            messages = [(topic, serialize(message)) for topic, message in built.items() if message]
+            picture = beside_birds_eye(result.overlay, scene.to_dict(), scene.cloud) if self.with_video else None
+            return _Encoded(image.record.time_ns, messages, result, picture)
 
         with Bag(job.bag) as bag:
             images = BagCamera(bag, job.camera, with_odometry=True)
-            with job.producing(repr(self)) as folder, BagWriter(folder) as writer:
-                for time_ns, messages in stream.run(images, BagImage.decode, encode, drop, locate):
+            with (
+                job.producing(repr(self), beside) as folder,
+                BagWriter(folder) as writer,
+                written_drive(folder, stem, job.bag.resolve().name, True, self.with_video) as drive,
+            ):
+                for time_ns, messages, result, picture in stream.run(images, BagImage.decode, encode, drop, locate):
                     writer.write(time_ns, messages)
+                    drive.add(frames, result.rgb, result.seen, picture)
                     frames += 1
                     advance(len(images))
                 note = images.no_odometry

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -13,7 +14,8 @@ from pathlib import Path
 from traffic3d_core.config import PipelineConfig
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.bags.reader import bag_name
-from traffic3d_core.io.calibration_files import CameraOptions
+from traffic3d_core.io.calibration_files import CameraOptions, file_and_camera
+from traffic3d_core.io.files import check_replaceable, claimed, is_marked, not_ours, write_whole
 
 UNFINISHED = "unfinished"
 _RECEIPT = "traffic3d.json"
@@ -44,8 +46,9 @@ class Job:
 
     def _receipt(self, task: str) -> str:
         parts = sorted(self.bag.iterdir()) if self.bag.is_dir() else [self.bag]
-        read = [*sorted(self.config.model_folder.glob("*.onnx")), self.camera.calib, self.config.ego_mask]
-        settings = asdict(self.camera) | asdict(self.config)
+        calib, camera = file_and_camera(self.camera.calib) if self.camera.calib else (None, "")
+        read = [*sorted(self.config.model_folder.glob("*.onnx")), calib, self.config.ego_mask]
+        settings = asdict(self.camera) | asdict(self.config) | {"calibrated_camera": camera}
         receipt = {
             "task": task,
             "bag": {part.name: [part.stat().st_size, part.stat().st_mtime_ns] for part in parts},
@@ -54,34 +57,53 @@ class Job:
         }
         return json.dumps(receipt, indent=2)
 
-    def is_finished(self, task: str) -> bool:
-        """Whether this very result is there. Another one in its place is an error, unless we may overwrite it."""
+    def is_finished(self, task: str, beside: Iterable[Path] = ()) -> bool:
+        """Whether this very result is there, with these files beside it.
+
+        Another one of the same command is an error, unless we may overwrite it. Anything else always is.
+        """
         if not self.folder.exists():
             return False
-        receipt = self.folder / _RECEIPT
-        if not receipt.is_file():
-            raise Traffic3DError(
-                f"{self.folder} exists and is not a Traffic3D result: move it, or choose another --out"
-            )
+        receipt, command = self.folder / _RECEIPT, re.escape(task.partition("(")[0])
+        if not is_marked(receipt, rf'\A\{{\s*"task": "{command}\b'.encode()):
+            raise not_ours(self.folder)
         if not self.overwrite and receipt.read_text() != self._receipt(task):
             raise Traffic3DError(
                 f"{self.folder} is from another bag or other settings: give --overwrite, or another --out"
             )
-        return not self.overwrite
+        return not self.overwrite and all(map(Path.exists, beside))
 
     @contextmanager
-    def producing(self, task: str) -> Iterator[Path]:
-        """A folder to create, under `unfinished`. It moves to `folder` only if the block ends well."""
-        draft = self.out / UNFINISHED / self.folder.name
-        shutil.rmtree(draft, ignore_errors=True)
-        try:
-            yield draft
-        except Traffic3DError:
+    def producing(self, task: str, beside: Mapping[Path, bytes] | None = None) -> Iterator[Path]:
+        """A folder to create, under `unfinished`. Its files move to `folder` only if the block ends well.
+
+        Those that are named in `beside`, with their marks, move there instead.
+        """
+        draft, beside = self.out / UNFINISHED / self.folder.name, beside or {}
+        with claimed(self.folder):
+            self.is_finished(task)  # another run may have finished since
+            for path, mark in beside.items():
+                check_replaceable(path, mark)
+            receipt = self._receipt(task).encode()
             shutil.rmtree(draft, ignore_errors=True)
-            raise
-        (draft / _RECEIPT).write_text(self._receipt(task))
-        shutil.rmtree(self.folder, ignore_errors=True)
-        draft.rename(self.folder)
+            try:
+                yield draft
+            except Traffic3DError:
+                shutil.rmtree(draft, ignore_errors=True)
+                raise
+            if self.folder.exists():  # so that a stop part-way leaves no data under another run's receipt
+                write_whole(self.folder / _RECEIPT, json.dumps({"task": task}, indent=2).encode())
+            for path in beside:
+                path.unlink(missing_ok=True)
+                if (draft / path.name).exists():
+                    (draft / path.name).rename(path)
+            (draft / _RECEIPT).write_bytes(receipt)
+            if self.folder.exists():  # what the user has put there stays
+                for path in sorted(draft.iterdir(), key=lambda path: path.name == _RECEIPT):
+                    path.replace(self.folder / path.name)
+                draft.rmdir()
+            else:
+                draft.rename(self.folder)
 
 
 def make_jobs(bags: list[Path], out: Path, camera: CameraOptions, config: PipelineConfig, overwrite: bool) -> list[Job]:

@@ -21,6 +21,6 @@ class BagOdometry:
         self.unchosen = f"choose --odom-topic from {', '.join(found)}" if found and not self.topics else ""
         """What to do, if there are several."""
         self.ego = OdometryReader("".join(self.topics))
-        for record in bag.records(["/tf_static"] if self.topics else []):
+        for record in bag.records(["/tf_static"]):
             with suppress(Traffic3DError):
                 self.ego.add_transforms(bag.decode(record))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import logging
 import math
 import threading
 from dataclasses import replace
@@ -20,7 +22,11 @@ from traffic3d_core.io.messages.transforms import components, look_up, matrix, p
 MountPose = tuple[float, float, float]
 """The camera's x and y in metres, and its yaw in degrees, in the odometry's child frame."""
 _MAX_LINKS = 1000
-_LEVEL = Ground.from_mounting(0).pose
+_LOG = logging.getLogger(__name__)
+LEVEL = Ground.from_mounting(0).pose
+"""The pose of an optical frame in an x-forward one at the same place."""
+MADE_OPTICAL = "_as_optical"
+"""Ends the name of the optical frame that we add, where images name an x-forward frame."""
 
 
 def odometry_message(new: New, header: Any, child_frame: str, parent_from_child: Array) -> Any:
@@ -39,11 +45,12 @@ class OdometryReader:
         self.topic = topic
         self.missing = f"no odometry on {topic}"
         """Why the last question got no pose; empty if it got one."""
-        self._buffer = PoseBuffer()
+        self._buffer, self._xyzw = PoseBuffer(), [0.0, 0, 0, 1]
         self.frame_id, self.base_frame = "odom", ""
         self._links: dict[str, Any] = {}
         self._mounts: dict[tuple[str, str], Array | None] = {}
         self._lock = threading.Lock()
+        self._told_of = ""
 
     @property
     def has_odometry(self) -> bool:
@@ -57,6 +64,7 @@ class OdometryReader:
         if not (math.hypot(*xyz) < 1e9 and 0.5 < math.hypot(*xyzw) < 2):
             return
         with self._lock:
+            self._xyzw = xyzw
             self._buffer.add(time_s, xyz, xyzw)
             self.frame_id, self.base_frame = message.header.frame_id or "odom", message.child_frame_id or "base_link"
 
@@ -71,12 +79,33 @@ class OdometryReader:
 
     def locate(self, frame: CameraFrame, mount_pose: MountPose | None) -> CameraFrame:
         """The frame with its pose, if that is known. `mount_pose` leaves the height and the tilt to be measured."""
+        frame = self._in_optical_frame(frame)
         if (pose := self.odom_from_camera(frame.header, mount_pose)) is None:
             return frame
         pose = pose @ rigid(np.eye(3), frame.position)
         if mount_pose:
-            return replace(frame, odom_from_ground=pose @ _LEVEL.T)
+            return replace(frame, odom_from_ground=pose @ LEVEL.T)
         return replace(frame, odom_from_camera=pose, base_from_camera=self.base_from_camera(frame.frame_id, None))
+
+    def _in_optical_frame(self, frame: CameraFrame) -> CameraFrame:
+        """Many drivers stamp images with a frame such as camera_link, whose z is up. No camera of ours looks up."""
+        is_odometrys_own = frame.frame_id == self.base_frame and "optical" in frame.frame_id
+        if is_odometrys_own or (mount := self.base_from_camera(frame.frame_id, None)) is None:
+            return frame
+        if self.has_odometry:  # whose child frame may be an optical one itself
+            with self._lock:
+                mount = matrix(Rotation.from_quat(self._xyzw), [0, 0, 0]) @ mount
+        if mount[2, 2] < 0.5 or abs(mount[2, 1]) > 0.5:
+            return frame
+        header = copy.copy(frame.header)
+        header.frame_id += MADE_OPTICAL
+        if self._told_of != frame.frame_id:
+            self._told_of = frame.frame_id
+            _LOG.warning(
+                f"the images' frame {frame.frame_id} has z up, so it is not an optical one. "
+                f"The camera is taken to look along its x, and results are in its child {header.frame_id}"
+            )
+        return replace(frame, header=header, frame_id=header.frame_id)
 
     def odom_from_camera(self, header: Any, mount_pose: MountPose | None) -> Array | None:
         """The 4×4 pose of an image's optical frame, or None."""
@@ -105,8 +134,9 @@ class OdometryReader:
         """The 4×4 mounting, or None. That of a `mount_pose` is level, and on the ground."""
         if mount_pose:
             x, y, yaw_deg = mount_pose
-            return matrix(Rotation.from_euler("z", yaw_deg, degrees=True), [x, y, 0]) @ _LEVEL
+            return matrix(Rotation.from_euler("z", yaw_deg, degrees=True), [x, y, 0]) @ LEVEL
         with self._lock:
-            if (key := (self.base_frame, frame_id)) not in self._mounts:
+            if (key := (self.base_frame or "base_link", frame_id.removesuffix(MADE_OPTICAL))) not in self._mounts:
                 self._mounts = {key: look_up(self._links.values(), *key)}
-            return self._mounts[key]
+            mount = self._mounts[key]
+        return mount @ LEVEL if mount is not None and frame_id.endswith(MADE_OPTICAL) else mount

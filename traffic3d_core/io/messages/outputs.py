@@ -16,6 +16,7 @@ from traffic3d_core.io.messages.detections import detections_message
 from traffic3d_core.io.messages.graph import graph_message
 from traffic3d_core.io.messages.markers import markers_message
 from traffic3d_core.io.messages.meshes import meshes_message
+from traffic3d_core.io.messages.odometry import LEVEL, MADE_OPTICAL
 from traffic3d_core.io.messages.points import points_message, xyz_message
 from traffic3d_core.io.messages.transforms import transform_message
 from traffic3d_core.io.pictures import draw_overlay
@@ -48,6 +49,11 @@ class Result:
     def scene(self) -> Scene:
         """In the frame that the header names."""
         return self.seen.shifted(np.array(self.camera_position)) if any(self.camera_position) else self.seen
+
+    @cached_property
+    def overlay(self) -> Array:
+        """The image, with what was seen in it."""
+        return draw_overlay(self.rgb, self.seen)
 
     def cloud_of(self, xyz: Array, label: Array) -> Any:
         """A PointCloud2 of labelled points in the camera's own frame."""
@@ -114,7 +120,7 @@ OUTPUTS = {
     "overlay": Output(
         "sensor_msgs/Image",
         "Labels and boxes over the image, halved until it is 1280 px wide or less",
-        lambda r: image_message(r.new, r.header, draw_overlay(r.rgb, r.seen)),
+        lambda r: image_message(r.new, r.header, r.overlay),
     ),
 }
 """In the order of publishing: what a planner waits for comes first."""
@@ -125,4 +131,7 @@ def ground_frame_message(result: Result, second_name: str) -> Any:
     new, header, ground = result.new, result.header, result.scene.ground_frame
     names = filter(None, (f"{header.frame_id}_ground", second_name))
     transforms = [transform_message(new, header, name, ground.camera_from_ground, ground.origin) for name in names]
+    if header.frame_id.endswith(MADE_OPTICAL):
+        given = new("std_msgs/Header", stamp=header.stamp, frame_id=header.frame_id.removesuffix(MADE_OPTICAL))
+        transforms.append(transform_message(new, given, header.frame_id, LEVEL[:3, :3], np.zeros(3)))
     return new("tf2_msgs/TFMessage", transforms=transforms)
