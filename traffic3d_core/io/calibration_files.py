@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
@@ -73,7 +74,7 @@ def read_calibration(path: Path, is_rectified: bool = False, topic: str | None =
     try:
         if "\0" in (text := path.read_text(encoding="utf-8-sig", errors="replace")):
             raise ValueError("it is not UTF-8 text")
-        matrices = parse_matrices(text)
+        matrices = parse_matrices(text := unicodedata.normalize("NFKC", text))  # as pasted from a web page
         if any(len(matrices.get(name, ())) > 1 for name in ("P2", "P_rect_02")):
             return _kitti(matrices, str(path))
         return calibration_from_entries(parse_entries(text), str(path), is_rectified, camera, topic)

@@ -14,7 +14,7 @@ from traffic3d_core.geometry import boxes
 from traffic3d_core.scene import Scene
 
 _IS_FOLLOWED = c.any_of(c.CAR, c.TRUCK, c.BUS, c.TRAIN, c.MOTORCYCLE, c.BICYCLE, c.RIDER)
-_HALF_PATH_M, _FARTHEST_M, _MOST_TURN_RAD = 0.9, 80.0, 0.8
+_HALF_PATH_M, _MOST_HALF_WIDTH_M, _FARTHEST_M, _MOST_TURN_RAD = 0.9, 0.7, 80.0, 0.8
 _MOVING_MPS, _LONGEST_S = 0.5, 30.0  # past these, a headway and a time to collision are noise
 _WINDOW_S, _SHORTEST_S = 0.6, 0.25  # over which our motion and the vehicle's growth are measured
 _PATCH_PX, _MARGIN, _LEAST_CORRELATION = 72, 1.5, 0.9
@@ -71,7 +71,7 @@ class Follower:
         self._time_s, self._lead_id = -np.inf, -1
         self._poses: deque[tuple[float, Array]] = deque()
         self._patches: deque[tuple[float, _Patch]] = deque()
-        self._rates: deque[float] = deque(maxlen=3)
+        self._rates: deque[tuple[float, float]] = deque(maxlen=3)
         self._direction, self._curvature = 1 + 0j, 0.0
 
     def update(self, rgb: Array, scene: Scene) -> Following:
@@ -121,8 +121,8 @@ class Follower:
         bend = self._curvature or 1e-9
         around = 1 + 1j * bend * seen  # from the arc's centre, in radii
         ahead, aside = np.angle(around) / bend, (1 - np.abs(around)) / bend
-        # A box is often turned wrongly, which would swing a corner of a parked car into the path.
-        reach = _HALF_PATH_M + np.minimum(np.ptp(aside, axis=1), users.size[:, 1]) / 2
+        # By its centre: the box of a long vehicle beside us is often too wide, or turned into our path.
+        reach = _HALF_PATH_M + np.minimum(users.size[:, 1] / 2, _MOST_HALF_WIDTH_M)
         # Turns end, so it must be in the path of one that is a third less sharp too.
         eased = aside + bend * ahead**2 / 6
         overlaps = np.maximum(np.abs(aside.mean(axis=1)), np.abs(eased.mean(axis=1))) < reach
@@ -145,8 +145,11 @@ class Follower:
         if (seconds := self._remember(self._patches, patch)) < _SHORTEST_S:
             return 0.0
         if growth := patch.growth_since(self._patches[0][1]):
-            self._rates.append((growth - 1) / seconds)
+            self._rates.append((self._time_s, (growth - 1) / seconds))
         elif motions.kind == "relative" or speed_mps is not None:
             theirs = complex(*(motions.velocity[row] @ scene.ground_frame.camera_from_ground)[:2]) / self._direction
-            self._rates.append(((0 if motions.kind == "relative" else speed_mps or 0) - theirs.real) / gap_m)
-        return float(np.median(self._rates)) if self._rates else 0.0
+            closing_mps = (0 if motions.kind == "relative" else speed_mps or 0) - theirs.real
+            self._rates.append((self._time_s, closing_mps / gap_m))
+        # The gap has shrunk since each was measured.
+        rates = [rate / max(1 - rate * (self._time_s - then_s), 0.5) for then_s, rate in self._rates]
+        return float(np.median(rates)) if rates else 0.0
