@@ -82,9 +82,9 @@ def test_deep_and_float_images_are_not_black(tmp_path, suffix, kind, scale, is_g
 def test_a_folders_media_is_read_or_named(tmp_path, caplog):
     (tmp_path / "DCIM/100").mkdir(parents=True)
     (tmp_path / "notes").mkdir()
-    for name in ("a.MTS", "b.3gp", "c.HEIC", "a.overlay.mp4", "front.yaml", "DCIM/100/d.jpg", "notes/day.txt"):
+    for name in ("a.MTS", "a.jpg", "b.3gp", "c.HEIC", "a.overlay.mp4", "front.yaml", "DCIM/100/d.jpg", "notes/day.txt"):
         (tmp_path / name).touch()
-    assert [path.name for path in find_files(find_bags([tmp_path])[1])] == ["a.MTS", "b.3gp"]
+    assert [path.name for path in find_files(find_bags([tmp_path])[1])] == ["a.MTS", "a.jpg", "b.3gp"]
     assert "left out DCIM/, c.HEIC." in caplog.text
 
 

@@ -84,7 +84,7 @@ class _Video:
     def add(self, rgb: Array, time_s: float) -> None:
         time_ms = round(1000 * time_s)
         if self._stream:  # over a jump of the clock, it just goes on
-            self._pts += step if 0 < (step := time_ms - self._last_ms) <= _LONGEST_STEP_MS else _USUAL_STEP_MS
+            self._pts += max(step, 1) if 0 <= (step := time_ms - self._last_ms) <= _LONGEST_STEP_MS else _USUAL_STEP_MS
         else:
             options = {"preset": "superfast", "crf": "29", "g": "60", "bf": "0", "threads": "2", "colorspace": "6"}
             self._stream = self._file.add_stream("libx264", 30, options, time_base=_MILLISECOND)

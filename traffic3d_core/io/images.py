@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from pathlib import Path
 from typing import IO
@@ -83,6 +84,8 @@ def _pixels(file: Path | IO[bytes]) -> Array | None:
         return _deep(file)
     with image:
         check_size(*image.size)
+        if image.format in ("TIFF", "WEBP", "PNG") and getattr(image, "is_animated", False):
+            logging.getLogger(__name__).warning(f"{file} holds several images, and only the first is read")
         layout = str(image.tile[0][3]) if image.tile else ""  # as stored, such as RGB;16B, or a PPM's largest value
         is_deep = image.mode != "F" and re.search(r"(RGB.?|LA|R);16[BLN]|'(RGB|L)', (?!255)\d{3,}\)", layout)
         if is_deep and (pixels := _deep(file)) is not None:

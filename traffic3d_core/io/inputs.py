@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from traffic3d_core.errors import Traffic3DError
@@ -36,17 +37,18 @@ def _is_users(path: Path) -> bool:
     return not (path.name.startswith(".") or path.name.endswith((PICTURE_SUFFIX, VIDEO_SUFFIX, "_traffic3d")))
 
 
+def _holds_media(folder: Path) -> bool:
+    inside = (path for path in islice(folder.rglob("*"), 10_000) if _is_users(path) and _is_users(path.parent))
+    return any(is_media(path) or is_bag(path) for path in inside)
+
+
 def _report_left_out(inside: list[Path]) -> None:
     """Of a folder's contents, whatever may be or hold media, and is not read."""
     left_out = [
         path.name + "/" * path.is_dir()
         for path in inside
         if _is_users(path) and not (is_media(path) or is_bag(path))
-        if (
-            any(is_media(each) or is_bag(each) for each in path.rglob("*") if _is_users(each.parent))
-            if path.is_dir()
-            else not re.fullmatch(_NOT_MEDIA, path.suffix.lower())
-        )
+        if (_holds_media(path) if path.is_dir() else not re.fullmatch(_NOT_MEDIA, path.suffix.lower()))
     ]
     if left_out:
         names = ", ".join(left_out[:5]) + (f" and {len(left_out) - 5} more" if len(left_out) > 5 else "")
@@ -69,7 +71,7 @@ def _in_folder(folder: Path) -> list[Path]:
 def find_bags(inputs: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     """The bags that these paths name or hold, and the paths that remain to be looked at for images and video."""
     bags, others = [], []
-    for given in inputs:
+    for given in (path.parent if path.name == "metadata.yaml" else path for path in inputs):
         inside = in_natural_order(given.iterdir()) if given.is_dir() else []
         found = [path for path in inside if is_bag(path) and _is_users(path)]
         if given.exists() and is_bag(given):
@@ -84,20 +86,17 @@ def find_bags(inputs: Sequence[Path]) -> tuple[list[Path], list[Path]]:
 
 def find_files(inputs: Sequence[Path]) -> list[Path]:
     """The files that these paths name, each once. Two whose outputs would share a name are refused."""
-    by_stem: dict[str, Path] = {}
+    found: dict[tuple[str, bool], Path] = {}  # a video and its thumbnail do not clash
     for given in inputs:
         if not given.exists():
             raise Traffic3DError(f"{given} does not exist")
         for path in _in_folder(given) if given.is_dir() else [given]:
-            if by_stem.setdefault(path.stem, path).resolve() != path.resolve():
-                raise Traffic3DError(
-                    f"{by_stem[path.stem]} and {path} would both write {path.stem}.json: run them apart"
-                )
-    for path in filter(is_image, by_stem.values()):
-        video = by_stem.get(re.sub(r"_\d{6,}$", "", path.stem), path)
-        if not is_image(video):
+            if (other := found.setdefault((path.stem, is_image(path)), path)).resolve() != path.resolve():
+                raise Traffic3DError(f"{other} and {path} would both write {path.stem}.json: run them apart")
+    for path in filter(is_image, found.values()):
+        if (frame := re.fullmatch(r"(.*)_\d{6,}", path.stem)) and (video := found.get((frame[1], False))):
             raise Traffic3DError(f"{video} and {path} would both write {path.stem}.json: run them apart")
-    return list(by_stem.values())
+    return list(found.values())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -80,7 +80,8 @@ def read_video(path: Path) -> Iterator[VideoFrame]:
     try:  # absolute, or a name with a colon would be a protocol
         video = av.open(str(path.absolute()), metadata_errors="replace")
     except av.FFmpegError as error:
-        raise Traffic3DError(f"cannot read {path} as an image or a video: {error.strerror}") from error
+        hint = ". If its recording was cut off, it lacks its index" * (path.suffix.lower() in (".mp4", ".mov"))
+        raise Traffic3DError(f"cannot read {path} as an image or a video: {error.strerror}{hint}") from error
     count, faults, depth = 0, list[str](), BitDepth()
     with video:
         stream: Any = video.streams.best("video")
