@@ -122,6 +122,7 @@ def test_opencvs_old_directive_and_fisheye_flag(read):
         K + 'Camera.type: "KannalaBrandt8"\nCamera.k1: 0.1\nCamera.k2: 0.2\nCamera.k3: 0.3\nCamera.k4: 0.4',
         "model_type: KANNALA_BRANDT\nprojection_parameters: "
         "{k2: 0.1, k3: 0.2, k4: 0.3, k5: 0.4, mu: 1000, mv: 1001, u0: 650, v0: 350}",
+        K + "distortion: {type: fisheye, rows: 4, data: [0.1, 0.2, 0.3, 0.4]}",
         OST.replace("-0.25 0.1 0.00001 0 0", "0.1 0.2 0.3 0.4"),
     ],
 )
@@ -166,6 +167,8 @@ def test_rectified_images_take_the_projection_matrix(read):
         (K + "capture_resolution: 1920x1080", (1280, 720), "unknown key capture_resolution"),
         (K + "image_width: 1920", (1280, 720), "has width but no height"),
         (K + "D: [-0.02, 0.05, -0.04, 0.01]", (1280, 720), "look like a fisheye's"),
+        (K + "D: [-0.02, 0.05, -0.004, 0.001]\nmade_with: cv2.fisheye", (1280, 720), "look like a fisheye's"),
+        (K + "D: [0, 0, 0, 0, 0]\nlens_distortion: [-0.3, 0.1]", (1280, 720), "unknown key lens_distortion"),
         (K + "xi: 0.9", (1280, 720), "unknown distortion model"),
         (KALIBR.replace("pinhole", "ds"), (1280, 720), "unknown distortion model 'ds'"),
         (ROS + "camera_model: fisheye", (1280, 720), "names two lenses"),

@@ -18,7 +18,7 @@ _COEFFICIENTS = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3
 # What is read: its spellings as `plain_name` gives them, and how many numbers it may have (any, if none is listed).
 _SPELLINGS: dict[str, tuple[str, tuple[int, ...]]] = {
     "K": ("cam(era)?(mat(rix)?|intrinsics?)|k|m|mtx|matrix|intrinsics?(mat(rix)?)?", (4, 9)),
-    "D": ("dist(ortion)?(coeff?(icient)?s?|param(eter)?s)?|d|coeff(icient)?s", ()),
+    "D": ("dist(ortion)?(coeff?(icient)?s?|param(eter)?s)?|d|coeff(icient)?s|parameters", ()),
     "P": ("projection(matrix)?|p", (12,)),
     "fx": ("fx|fu|mu", (1,)),
     "fy": ("fy|fv|mv", (1,)),
@@ -35,12 +35,13 @@ _GROUP = (  # a level of nesting that is not a camera's name
     "|camera(info)?|image(size)?|size|resolution|lens|calib(ration)?|(camera)?matrix|ros(parameters)?"
     "|(intrinsics?|dist(ortion)?|projection|mirror)(param(eter)?s|coeff(icient)?s)?"
 )
-_LIKE_LENS = r"dist(or|[.]|$)|lens|radial|tangential|coef|kappa|poly|(^|\.)[kpdt]c?\d$"
-_LIKE_SIZE = "width|height|res(olution)?$|size|shape|dim|cols|rows"
+_LIKE_LENS = r"dist(or|[.]|$)|lens|radial|tangential|coef|kappa|poly|(^|\.|cam)[kpdt]c?\d$"
+_LIKE_SIZE = "width|height|res(olution)?[xywh]?$|size|shape|dim|cols|rows"
 _BESIDE_THE_POINT = (  # statistics, the target, the solver's settings and the camera's pose
-    "std|err|rms|sigma|cov|board|square|pattern|marker|grid|flag|fix|zero|undist|roi|quat|rot|trans|pos|orient|extr|vec"
+    "std|err|rms|sigma|cov|board|square|pattern|marker|grid|flag|fix|zero|undist(?!.*coef)|roi|quat|rot|trans|pos|orient|extr|vec"
     "|viewer|feature|name|serial|mount|mm$"
 )
+_SHAPE_KEYS = ("rows", "cols", "dt", "type_id", "size", "shape")  # of a matrix
 _MOST_VALUES = 600_000  # more than a file of 1 MiB can hold without aliases
 _MOST_TANGENTIAL = 0.01
 
@@ -72,8 +73,10 @@ def _yaml_values(node: yaml.Node, path: tuple[str, ...]) -> Iterator[tuple[tuple
             yield from _yaml_values(child, (*path, str(index)) if isinstance(child, yaml.MappingNode) else path)
     elif isinstance(node, yaml.MappingNode):
         children = [(key.value, child) for key, child in node.value if isinstance(key, yaml.ScalarNode)]
-        matrix = [child for key, child in children if key == "data" and isinstance(child, yaml.SequenceNode)]
-        for key, child in [("", matrix[0])] if matrix else children:
+        is_matrix = any(key == "data" and isinstance(child, yaml.SequenceNode) for key, child in children)
+        if is_matrix:
+            children = [("" if key == "data" else key, child) for key, child in children if key not in _SHAPE_KEYS]
+        for key, child in children:
             yield from _yaml_values(child, (*path, *filter(None, key.split("."))))
 
 
@@ -154,6 +157,10 @@ def _one_camera(entries: list[Entry], source: str, wanted: str, topic: str | Non
     return own
 
 
+def _names_distortion(entry: Entry) -> bool:
+    return entry.path[-1].lower().startswith("dist")
+
+
 def _lens_model(entries: list[tuple[str, Entry]], source: str) -> str:
     """Empty if no key names one. A pinhole may have either lens."""
     stated: dict[str, Entry] = {}
@@ -166,10 +173,12 @@ def _lens_model(entries: list[tuple[str, Entry]], source: str) -> str:
         elif LENS_MODELS.get(word) not in (None, "", "plumb_bob") and not re.search("name|id$|topic", name):
             stated[LENS_MODELS[word]] = entry
         elif name == "xi" and any(entry.numbers):
-            stated["omnidirectional"] = entry
+            stated.setdefault(LENS_MODELS["omni"], entry._replace(words=["omni"]))
     stated.pop("", None)
-    if any(re.match("dist", plain_name(entry.path[-1])) for entry in stated.values()):  # then others name products
-        stated = {m: e for m, e in stated.items() if m in LENS_MODELS.values() or e.path[-1].lower()[:4] == "dist"}
+    if not any(any(entry.numbers) for name, entry in entries if _field(name) in ("D", *_COEFFICIENTS)):
+        stated = {m: e for m, e in stated.items() if m in LENS_MODELS.values() or not _names_distortion(e)}
+    if any(map(_names_distortion, stated.values())):  # then an unknown word under another key is a product's name
+        stated = {m: e for m, e in stated.items() if m in LENS_MODELS.values() or _names_distortion(e)}
     for model, entry in stated.items():
         if model not in ("plumb_bob", "rational_polynomial", FISHEYE):
             raise Traffic3DError(
@@ -205,7 +214,7 @@ def _check_the_rest(entries: list[tuple[str, Entry]], values: dict[str, tuple[fl
             continue
         numbers, meant = entry.numbers, None
         is_small = any(numbers) and max(map(abs, numbers)) < 100
-        is_named_lens = "D" not in values and re.search(_LIKE_LENS, f"{name}.{plain_name(entry.path[-1])}")
+        is_named_lens = not any(values.get("D", ())) and re.search(_LIKE_LENS, f"{name}.{plain_name(entry.path[-1])}")
         if not has_size and len(numbers) in (1, 2, 3) and max(numbers) >= 100 and re.search(_LIKE_SIZE, name):
             meant = "image_width and image_height"
         elif is_small and (is_named_lens or (not has_lens and len(numbers) in (4, 5, 8, 14))):
@@ -216,7 +225,13 @@ def _check_the_rest(entries: list[tuple[str, Entry]], values: dict[str, tuple[fl
             raise Traffic3DError(f"{source} has the unknown key {entry.key}: if it means {meant}, name it so")
 
 
-def _distortion(values: dict[str, tuple[float, ...]], model: str, source: str) -> tuple[float, ...]:
+def _hints_at_fisheye(entries: list[Entry]) -> bool:
+    """By a word anywhere, or by the DIM under which a much-copied recipe for fisheyes saves the size."""
+    said = [entry for entry in entries if entry.words and plain_name(entry.words[0]) not in ("0", "false", "no")]
+    return any(e.path[-1] == "DIM" or "fisheye" in plain_name(e.key + e.words[0]) for e in said)
+
+
+def _distortion(values: dict[str, tuple[float, ...]], model: str, source: str, is_hinted: bool) -> tuple[float, ...]:
     named = {name: values[name][0] for name in _COEFFICIENTS if name in values}
     # A fisheye's four are k1 to k4, but k2 to k5 in VINS.
     order = [f"k{index + ('k1' not in named)}" for index in (1, 2, 3, 4)] if model == FISHEYE else _COEFFICIENTS
@@ -227,8 +242,8 @@ def _distortion(values: dict[str, tuple[float, ...]], model: str, source: str) -
     d = values.get("D", spelt_out)
     if any(spelt_out) and any(abs(a - b) > 1e-3 for a, b in zip(spelt_out, (*d, *[0.0] * 12), strict=False)):
         raise Traffic3DError(f"{source} gives the distortion twice, as {list(d)} and as {named}")
-    is_tilted = len(d) == 4 and "p1" not in named and max(map(abs, d[2:])) > _MOST_TANGENTIAL
-    if not model and (is_tilted or ("k4" in named and not named.keys() & {"p1", "k5"})):
+    is_odd = len(d) == 4 and "p1" not in named and (is_hinted or max(map(abs, d[2:])) > _MOST_TANGENTIAL)
+    if not model and (is_odd or ("k4" in named and not named.keys() & {"p1", "k5"})):
         raise Traffic3DError(
             f"{source} names no lens model, and its four coefficients look like a fisheye's: "
             "add distortion_model, as equidistant or plumb_bob"
@@ -268,7 +283,7 @@ def calibration_from_entries(
         source,
         (size[0], size[1]) if size else None,
         k,
-        _distortion(values, model, source),
+        _distortion(values, model, source, _hints_at_fisheye(entries)),
         model,
         values.get("P", ()),
         is_rectified,
