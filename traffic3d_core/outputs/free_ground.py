@@ -12,12 +12,26 @@ from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.outputs.terrain import MAX_RANGE_M, NO_POINTS, Terrain
+from traffic3d_core.perception.maps import Maps
 
 _SURE = 4.0  # in the logits: odds of 55 to 1 against the best other class
 _SHORT_BY = 0.03  # of the range to whatever ends a bearing, since that range is uncertain
 _STEP = 1.04  # from one free point's range to the next
 _MAX_SLOPE, _MIN_AHEAD_M = 2.5, 0.1
 _OUT_OF_VIEW = 254
+
+
+def _sure_labels(maps: Maps, drivable: Sequence[int]) -> Array:
+    """The label of each cell that is surely drivable; _OUT_OF_VIEW on our own vehicle; UNLABELLED elsewhere."""
+    is_sure = c.any_of(*drivable).take(maps.labels)
+    top = int(is_sure.any(axis=1).argmax())
+    # A bonnet mirrors the road, so its logit is no evidence against road.
+    rivals = [label for label in range(len(maps.logits)) if label not in (*drivable, c.BONNET)]
+    ours, theirs = (maps.logits[list(some), top:].max(axis=0, initial=-np.inf) for some in (drivable, rivals))
+    is_sure[top:] &= ours - theirs > _SURE
+    picture = np.where(is_sure, maps.labels, np.uint8(c.UNLABELLED))
+    picture[np.arange(len(picture))[:, None] >= maps.bonnet_row] = _OUT_OF_VIEW
+    return picture
 
 
 def _slopes(cells: Camera, plane: Ground) -> Array:
@@ -56,9 +70,7 @@ def free_ground(terrain: Terrain, drivable: Sequence[int], obstacles: Array) -> 
     slopes, ahead_m = _slopes(cells, plane), _distances(cells, plane)
     if not len(slopes) > 1 or not len(ahead_m):
         return NO_POINTS
-    picture = np.where(terrain.is_surely(drivable, _SURE), terrain.maps.labels, np.uint8(c.UNLABELLED))
-    picture[terrain.is_ours] = _OUT_OF_VIEW
-
+    picture = _sure_labels(terrain.maps, drivable)
     seen = _look_up(picture, cells, plane, ahead_m, slopes)
     is_hidden = seen == _OUT_OF_VIEW
     stops = (seen == c.UNLABELLED) | (is_hidden & np.logical_or.accumulate(~is_hidden))

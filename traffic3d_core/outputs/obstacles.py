@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cv2
 import numpy as np
 
 from traffic3d_core import classes as c
@@ -14,28 +15,29 @@ from traffic3d_core.perception.maps import Maps
 from traffic3d_core.scene import Primitives
 
 _HEIGHTS_M = (0.1, 3.0)
-_BANK_M = 0.4  # ground that is so high over the level ground in front of it cannot be driven onto
-_LEVEL_M, _SURE = 0.25, 3.0
+_BANK_M = 0.4  # terrain that is so high over the plane cannot be driven onto
+_EDGE_RATIO = 1.05
 _UNSEEN_TILT = 0.2  # how wrong a plane that was only assumed may be, as a slope
 _SPREAD = np.array([0, -0.5, 0.5], np.float32)  # standard deviations of depth, for neighbouring cells in turn
 _OUTLINE_STEP_M, _OUTLINE_HEIGHT_M = 0.1, 0.5
 _STANDS = c.any_of(*range(len(c.NAMES))) & ~c.IS_GROUND & ~c.any_of(c.SKY)
-_IS_UNPAVED = c.any_of(c.TERRAIN)
 
 
 def _surfaces(terrain: Terrain, has_ground: bool) -> tuple[Array, Array, Array]:
     """The row, column and depth of every other cell that shows a known class standing, or a bank."""
     maps = terrain.maps
-    labels, depth_m, height_m = maps.labels[::2], maps.depth_m[::2], terrain.height_m[::2]
-    stands = _STANDS.take(labels)
-    least_m = np.zeros_like(depth_m)
+    labels, depth_m, rise = maps.labels[::2], maps.depth_m[::2], terrain.rise[::2]
+    stands, least_m = _STANDS.take(labels), np.zeros_like(depth_m)
+    # At a thing's edge the depth blends into what is behind, which would leave a streak of marks on open ground.
+    nearest_m = cv2.erode(np.where(stands, depth_m, np.float32(np.inf)), np.ones((1, 3), np.uint8))
+    stands &= depth_m / _EDGE_RATIO < nearest_m
     if has_ground:
-        is_sure = terrain.is_surely((c.ROAD, c.SIDEWALK, c.TERRAIN), _SURE)[::2]
-        is_level = is_sure & (~_IS_UNPAVED.take(labels) | (height_m < _LEVEL_M))
-        level_m = np.minimum(terrain.plane_depths(terrain.rise[::2]), depth_m) * is_level
+        height_m = rise * depth_m + np.float32(terrain.plane.height)
+        is_bank = (labels == c.TERRAIN) & (height_m > _BANK_M)
+        level_m = np.minimum(terrain.plane_depths(rise), depth_m) * (c.IS_GROUND.take(labels) & ~is_bank)
         least_m = np.maximum.accumulate(level_m[::-1])[::-1]
-        stands |= c.IS_GROUND.take(labels) & ~is_level & (height_m > _BANK_M)
-    row, column = np.nonzero(stands & (height_m < 2 * _HEIGHTS_M[1]) if has_ground else stands)
+        stands = (stands | is_bank) & (height_m < 2 * _HEIGHTS_M[1])
+    row, column = np.nonzero(stands)
     spread = 1 + _SPREAD[(row + column) % len(_SPREAD)] * np.minimum(maps.depth_error[2 * row, column], 0.3)
     return 2 * row, column, np.maximum(depth_m[row, column] * spread, least_m[row, column])
 
@@ -63,7 +65,7 @@ def obstacles(terrain: Terrain, has_ground: bool, users: Primitives) -> tuple[Ar
 
     They come from three sources, so that no one mistake hides a thing: the cells of classes that stand, the
     near sides of the road users' boxes, and things of no known class. A cell is never put in front of level
-    ground that surely shows below it, so a wrong depth cannot wall off free road.
+    ground that shows below it, so a wrong depth cannot wall off free road.
     """
     maps, plane = terrain.maps, terrain.plane
     surfaces, things = _surfaces(terrain, has_ground), place_things(terrain, has_ground)[1:]
