@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need a data set, a cluster, a download, or minutes. They are parsed here, and run small in their own tests.
 ONLY_PARSED = re.compile(
-    r"DATA|ROOT|runs/|--workers|--ray|kitti|simulation|^traffic3d (train|benchmark|export|eval-roofs)"
+    r"DATA|ROOT|runs/|--workers|--ray|kitti|simulation|mounts|^traffic3d (train|benchmark|calibrate|export|eval-roofs)"
 )
 
 

@@ -12,6 +12,7 @@ from traffic3d_core.memory import keep_freed_memory
 
 _COMMANDS = {
     "run": "run",
+    "calibrate": "calibrate",
     "wireframe": "wireframe",
     "eval": "evaluate",
     "eval-roofs": "evaluate_roofs",
