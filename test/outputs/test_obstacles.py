@@ -82,6 +82,8 @@ def test_a_thing_of_no_known_class_is_marked_at_its_foot(maps_of_a_crate, camera
 def test_it_is_a_node_with_points_in_the_cloud_and_in_the_label_image(pipeline, maps_of_a_crate, shot, camera):
     seen = pipeline.look(shot.rgb, camera)
     maps = maps_of_a_crate(seen.view.camera, LEVEL, 12, 0.4, left_m=1)
+    row, column = np.argwhere(maps.labels == c.OBSTACLE)[0]
+    maps.labels[row, column - 1] = c.OBSTACLE  # a handle, with road far behind showing under it
     ground = replace(seen.ground, plane=LEVEL)
     scene = pipeline.describe(replace(seen, maps=maps, ground=ground, objects=seen.objects[:0], cues=seen.cues[:0]))
     (node,) = (node for node in scene.to_dict()["nodes"] if node["label"] == "obstacle")

@@ -98,10 +98,16 @@ def fit_things(maps: Maps, ground: GroundEstimate) -> Primitives:
     thing, row, column, depth_m = place_things(Terrain(maps, plane), ground.is_seen)
     if not len(thing):
         return Primitives.none()
+    whole = _Groups(_changes(thing))
+    cells, (x0, x1), (y0, y1) = np.diff(whole.starts, append=len(row)), whole.bounds(column), whole.bounds(row)
+    score = whole.sum(maps.confidence(row, column)) / cells
+    nearest_m, median_m = depth_m[whole.starts], depth_m[whole.starts + cells // 2]
+    # The ground under a belly or a handle shows far behind the thing, and must not stretch its box.
+    is_body = depth_m <= (2 * median_m - nearest_m + _THING_SIDES_M[1])[whole.of_row]
+    thing, row, column, depth_m = (values[is_body] for values in (thing, row, column, depth_m))
     groups, tops = _Groups(_changes(thing)), plane.to_ground(maps.cell_rays(row - 0.5, column) * depth_m[:, None])
-    cells, xy = groups.sum(np.ones(len(row))), tops[:, :2]
-    (x0, x1), (y0, y1), nearest_m = groups.bounds(column), groups.bounds(row), groups.bounds(depth_m)[0]
-    cell_m, middle = nearest_m / maps.cells.fx, groups.sum(xy) / cells[:, None]
+    xy, cell_m = tops[:, :2], nearest_m / maps.cells.fx
+    middle = groups.sum(xy)
     bearing = np.arctan2(middle[:, 1], middle[:, 0])
     # A long thing lies along its own axis. A short one spreads along the ray only because its depth is noisy.
     yaw = np.where((x1 - x0) * cell_m > 1, _principal_yaw(xy, np.ones(len(row)), groups), bearing + np.pi / 2)
@@ -111,7 +117,7 @@ def fit_things(maps: Maps, ground: GroundEstimate) -> Primitives:
     setback = ((thickness - seen.sides[:, 1]) / 2)[:, None] * np.column_stack([np.cos(bearing), np.sin(bearing)])
     footprints = _Footprints(seen.middle + setback, np.column_stack([length, thickness]), yaw)
     heights = np.column_stack([0 * cells, np.maximum(groups.bounds(tops[:, 2])[1], _THING_SIDES_M[0])])
-    label, score = np.full(len(cells), c.OBSTACLE), groups.sum(maps.confidence(row, column)) / cells
+    label = np.full(len(cells), c.OBSTACLE)
     found = _primitives(maps, plane, label, score, footprints, heights, np.column_stack([x0, y0, x1 + 1, y1 + 1]))
     kept = np.flatnonzero((cells >= _LEAST_THING_CELLS) & (nearest_m < MAX_RANGE_M))
     return found[kept[np.argsort(nearest_m[kept])][:_MOST_THINGS]]

@@ -15,7 +15,7 @@ _MAX_FOOT_RATIO = 1.6  # a foot so much further than the thing's own depth is th
 
 
 class ThingCells(NamedTuple):
-    """The cells labelled OBSTACLE, thing by thing."""
+    """The cells labelled OBSTACLE, thing by thing, and nearest first."""
 
     thing: Array
     """The connected region of each, in rising order."""
@@ -50,5 +50,5 @@ def place_things(terrain: Terrain, has_ground: bool) -> ThingCells:
         nearest_m = np.full(count, np.inf)
         np.minimum.at(nearest_m, thing[is_rooted], foot_m[is_rooted])
         depth_m = np.minimum(np.maximum(depth_m, np.nan_to_num(nearest_m, posinf=0)[thing]), foot_m)
-    order = np.argsort(thing, kind="stable")
+    order = np.lexsort((depth_m, thing))
     return ThingCells(thing[order], row[order], column[order], depth_m[order])
