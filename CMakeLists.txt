@@ -8,6 +8,7 @@ find_package(rosidl_default_generators REQUIRED)
 find_package(std_msgs REQUIRED)
 
 rosidl_generate_interfaces(${PROJECT_NAME}
+  msg/Evidence.msg
   msg/SceneEdge.msg
   msg/SceneGraph.msg
   msg/SceneNode.msg
@@ -22,7 +23,8 @@ install(DIRECTORY traffic3d_ros/ DESTINATION ${python_dir}/traffic3d_ros
   PATTERN "__init__.py" EXCLUDE PATTERN "*.pyc" EXCLUDE)
 install(DIRECTORY traffic3d_core DESTINATION ${python_dir} PATTERN "*.pyc" EXCLUDE)
 install(DIRECTORY msg DESTINATION ${python_dir}/traffic3d_core)
-install(PROGRAMS scripts/entry_points/pipeline_node scripts/entry_points/player_node DESTINATION lib/${PROJECT_NAME})
+install(PROGRAMS scripts/entry_points/pipeline_node scripts/entry_points/player_node scripts/entry_points/world_node
+  DESTINATION lib/${PROJECT_NAME})
 install(PROGRAMS scripts/entry_points/traffic3d DESTINATION bin)
 install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME} PATTERN "*.pyc" EXCLUDE)
 
