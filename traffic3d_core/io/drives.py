@@ -86,7 +86,14 @@ class _Video:
         if self._stream:  # over a jump of the clock, it just goes on
             self._pts += max(step, 1) if 0 <= (step := time_ms - self._last_ms) <= _LONGEST_STEP_MS else _USUAL_STEP_MS
         else:
-            options = {"preset": "superfast", "crf": "29", "g": "60", "bf": "0", "threads": "2", "colorspace": "6"}
+            options = {
+                "preset": "ultrafast",
+                "crf": "30",
+                "deblock": "0:0",
+                "g": "60",
+                "threads": "2",
+                "colorspace": "6",
+            }
             self._stream = self._file.add_stream("libx264", 30, options, time_base=_MILLISECOND)
             self._stream.height, self._stream.width = len(rgb) // 2 * 2, rgb.shape[1] // 2 * 2
         size = self._stream.width, self._stream.height
