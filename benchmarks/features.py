@@ -65,7 +65,7 @@ def _times(frames: Frames, config: PipelineConfig) -> dict[str, float]:
         return result
 
     def for_node(topic: str, result: Result) -> None:
-        message = publishable(topic, replace(result, new=new, image_header=header_message(new, 0, "camera")))
+        message = publishable(OUTPUTS[topic], replace(result, new=new, image_header=header_message(new, 0, "camera")))
         if not isinstance(message, bytes):
             serialize_message(message)
 

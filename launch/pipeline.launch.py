@@ -1,4 +1,4 @@
-"""A pipeline node for each camera and, if asked for, a bag and RViz.
+"""A pipeline node for each camera and, if asked for, the world, a bag and RViz.
 
 This runs in the interpreter of `ros2 launch`, which is not the virtual environment's: it must not import the core.
 """
@@ -27,6 +27,7 @@ ARGUMENTS = {
     "params_file": ("", "A parameter file, such as a copy of config/params.yaml."),
     "namespace": ("", "The node's namespace."),
     "cameras": ("", "Namespaces, with commas between: a node for each, whose topics are relative to it."),
+    "world": ("auto", "Fuse the cameras into one world, with a grid and a map. auto is true for several cameras."),
     "use_sim_time": ("false", "Follow /clock."),
     "rviz": ("false", "Start RViz too."),
     "bag": ("", "Play this bag, on simulated time."),
@@ -94,10 +95,18 @@ def player(bag: str, cameras: list[Camera]) -> Action:
     return TimerAction(period=1.5, actions=[node])
 
 
-def viewer(namespace: str) -> Action:
+def viewer(namespace: str, camera: Camera, has_world: bool) -> Action:
     """RViz. It stays off simulated time, on which it keeps each cloud that came while the clock stood still."""
-    config = Path(get_package_share_directory("traffic3d_ros"), "config", "traffic3d.rviz")
-    return Node(package="rviz2", executable="rviz2", namespace=namespace, arguments=["-d", str(config)])
+    config = Path(
+        get_package_share_directory("traffic3d_ros"), "config", "world.rviz" if has_world else "traffic3d.rviz"
+    )
+    return Node(
+        package="rviz2",
+        executable="rviz2",
+        namespace=namespace if has_world else camera.namespace,
+        arguments=["-d", str(config)],
+        remappings=[("traffic3d/overlay", absolute(camera.namespace, "traffic3d/overlay"))],
+    )
 
 
 def nodes(context: LaunchContext) -> list[Action]:
@@ -127,9 +136,23 @@ def nodes(context: LaunchContext) -> list[Action]:
         )
         for index, camera in enumerate(cameras)
     ]
+    has_world = len(cameras) > 1 if given["world"] == "auto" else IfCondition(given["world"]).evaluate(context)
+    base = absolute(given["namespace"])
+    names = [posixpath.relpath(absolute(camera.namespace), base) for camera in cameras]
+    world = Node(
+        package="traffic3d_ros",
+        executable="world_node",
+        namespace=base,
+        parameters=[{"publish_tf": rviz}, *files, *clock, text_parameters(cameras=",".join(names).strip("."))],
+        remappings=[odometry],
+        output="screen",
+    )
     return [
         *(SetEnvironmentVariable(name, value) for name, value in profile_variables().items()),
-        *([viewer(cameras[0].namespace)] if rviz else []),  # first, so that if it is missing nothing is left running
+        *(
+            [viewer(base, cameras[0], has_world)] if rviz else []
+        ),  # first, so that if it is missing nothing is left running
+        *([world] if has_world else []),
         *pipelines,
         *([player(bag, cameras)] if bag else []),
     ]

@@ -53,6 +53,9 @@ def users_folder(image_file, shot, camera, drive_bag, monkeypatch):
 def test_the_python_example_runs(users_folder, page):
     (example,) = blocks(page, "python")
     exec(example, names := {})
+    if "world" in names:
+        assert 5 < abs(names["cars"][0].center[0]) < 60
+        return
     assert len(names["roof"].edges) > 3 if "roof" in names else 5 < names["cars"][0].center[2] < 60
 
 
@@ -90,7 +93,8 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_nodes_tables_are_those_that_the_code_gives():
     pytest.importorskip("rclpy")
-    from traffic3d_ros.reference import tables
+    from traffic3d_ros.reference import tables, world_tables
 
-    for rows in tables():
-        assert rows in (ROOT / "docs/node.md").read_text(), f"docs/node.md should have:\n{rows}"
+    for page, found in (("docs/node.md", tables()), ("docs/world.md", world_tables())):
+        for rows in found:
+            assert rows in (ROOT / page).read_text(), f"{page} should have:\n{rows}"

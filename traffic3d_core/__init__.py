@@ -7,5 +7,16 @@ from traffic3d_core.pipeline import Pipeline
 from traffic3d_core.scene import Scene
 from traffic3d_core.stream import Stream
 from traffic3d_core.temporal.tracker import Tracker
+from traffic3d_core.world.world import World, WorldConfig
 
-__all__ = ["Camera", "Pipeline", "PipelineConfig", "Scene", "Stream", "Tracker", "Traffic3DError"]
+__all__ = [
+    "Camera",
+    "Pipeline",
+    "PipelineConfig",
+    "Scene",
+    "Stream",
+    "Tracker",
+    "Traffic3DError",
+    "World",
+    "WorldConfig",
+]

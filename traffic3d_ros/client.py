@@ -23,6 +23,7 @@ from traffic3d_ros.transport import profile_variables
 
 _PATIENCE_S = 30.0
 NODE_COMMAND = (sys.executable, "-m", "traffic3d_ros.pipeline_node", "--ros-args", "-r", "__ns:={namespace}")
+WORLD_COMMAND = (*NODE_COMMAND[:2], "traffic3d_ros.world_node", *NODE_COMMAND[3:])
 
 
 class Client:
@@ -33,8 +34,15 @@ class Client:
         self.node = rclpy.create_node("client", namespace=namespace, context=context, use_global_arguments=False)
         self.latest: dict[str, Any] = {}
         """The last message on each topic that is listened to."""
+        self.others: list[subprocess.Popen[bytes]] = []
         self._executor = SingleThreadedExecutor(context=context)
         self._executor.add_node(self.node)
+
+    def start(self, command: Sequence[str], log: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
+        """One more process, which ends with the first. `{namespace}` in the command is replaced."""
+        parts = [part.replace("{namespace}", self.node.get_namespace()) for part in command]
+        self.others.append(subprocess.Popen(parts, stdout=log, stderr=log))
+        return self.others[-1]
 
     def wait_for(
         self, what: str, is_done: Callable[[], object], patience_s: float = _PATIENCE_S, spin_s: float = 0.05
@@ -96,10 +104,15 @@ def running_node(command: Sequence[str] = NODE_COMMAND, log: IO[bytes] | None = 
     with subprocess.Popen(
         [part.replace("{namespace}", namespace) for part in command], stdout=log, stderr=log
     ) as process:
+        others: list[subprocess.Popen[bytes]] = []
         try:
             client = Client(process, namespace, context)
+            others = client.others
             yield client
             client.node.destroy_node()
         finally:
-            process.send_signal(signal.SIGINT)
+            for each in (process, *others):
+                each.send_signal(signal.SIGINT)
+            for each in others:
+                each.wait()
             context.try_shutdown()

@@ -21,9 +21,10 @@ from traffic3d_core.io.messages.graph import graph_from_message
 from traffic3d_core.io.messages.points import cloud_from_message
 from traffic3d_core.io.pictures import beside_birds_eye
 from traffic3d_core.io.results import write_results
-from traffic3d_core.simulation.frames import simulated_drive
+from traffic3d_core.simulation.drives import RigName, simulated_drive
 from traffic3d_ros.client import frame_header, running_node
 from traffic3d_ros.messages import new
+from traffic3d_ros.rig_demo import rig_demo
 
 _SIMULATED_FRAMES = 15
 _RESULTS = {
@@ -51,7 +52,12 @@ def _send(*publishers_and_messages: tuple[Any, Any]) -> None:
 
 
 def demo(
-    file: Path | None = None, /, calib: Path | None = None, fov: float | None = None, out: Path = Path("out")
+    file: Path | None = None,
+    /,
+    calib: Path | None = None,
+    fov: float | None = None,
+    out: Path = Path("out"),
+    rig: RigName | None = None,
 ) -> None:
     """Play a drive through the real node, and leave a picture, a cloud and a graph of its last frame.
 
@@ -60,7 +66,13 @@ def demo(
         calib: Its calibration: ROS or OpenCV YAML, or a KITTI file.
         fov: Or its horizontal field of view, in degrees.
         out: The folder to write to.
+        rig: Simulate so many cameras around the vehicle, and show the world that they make.
     """
+    if rig:
+        if file or calib or fov:
+            raise Traffic3DError("--rig is simulated, and takes no file: for your own, use `traffic3d run BAG --rig`")
+        rig_demo(rig, out)
+        return
     frames = _frames(file, calib, fov)
     first = next(frames)  # bad input is refused before a node starts
     with running_node() as client, progress_bars() as progress:

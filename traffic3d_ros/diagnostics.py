@@ -61,8 +61,8 @@ class Rate:
 class Diagnostics:
     """Publishes a status each second, and at once when the problems change. A new problem is also logged."""
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, node: Node, part: str) -> None:
+        self._node, self._part, self._error = node, part, ""
         self._publisher = node.create_publisher(message_type("diagnostic_msgs/DiagnosticArray"), "/diagnostics", 10)
         self._last: list[tuple[int, str]] = []
         self._published_s = 0.0
@@ -98,11 +98,15 @@ class Diagnostics:
                 and self._logged_s.setdefault(_kind(problem), self._published_s) == self._published_s
             ):
                 self._node.get_logger().error(problem.text)
+                self._error = problem.text
+        if self._error and not problems:
+            self._node.get_logger().info(f"{summary} again, after: {self._error}")
+            self._error = ""
         worst_first = sorted(problems, key=lambda problem: -problem.level)
         status = new(
             "diagnostic_msgs/DiagnosticStatus",
             level=bytes([worst_first[0].level if problems else OK]),
-            name=f"{self._node.get_fully_qualified_name().lstrip('/')}: pipeline",
+            name=f"{self._node.get_fully_qualified_name().lstrip('/')}: {self._part}",
             message="; ".join(problem.text for problem in worst_first) or summary,
             hardware_id=hardware,
             values=[new("diagnostic_msgs/KeyValue", key=key, value=str(value)) for key, value in values.items()],

@@ -13,7 +13,7 @@ from rclpy.serialization import serialize_message
 from traffic3d_core.io.bags import types as bag_types
 from traffic3d_core.io.messages.bulk import Bulk
 from traffic3d_core.io.messages.camera import CameraFrame
-from traffic3d_core.io.messages.outputs import OUTPUTS, Result, ground_frame_message
+from traffic3d_core.io.messages.outputs import OUTPUTS, Output, Result, ground_frame_message
 from traffic3d_core.scene import Scene
 from traffic3d_ros.messages import message_type, new
 from traffic3d_ros.parameters import given_parameters
@@ -21,9 +21,9 @@ from traffic3d_ros.parameters import given_parameters
 _RESULTS_DEPTH, _TF_DEPTH = 5, 100  # both reliable, which suits either kind of subscriber
 
 
-def publishable(name: str, result: Result) -> Any:
+def publishable(output: Output, result: Any) -> Any:
     """An output as a message or as its bytes; or None, if there is none at these settings."""
-    kind, _, build = OUTPUTS[name]
+    kind, _, build = output
     # rclpy's classes are several times slower than the bags', but only our own types are alike in every distribution.
     if kind.startswith("traffic3d_ros/"):
         message = build(replace(result, new=bag_types.new))
@@ -52,10 +52,11 @@ class Outputs:
 
     def publish(self, frame: CameraFrame, scene: Scene) -> None:
         """All outputs of one image."""
-        result = Result(new, frame.header, frame.rgb, scene, frame.position)
+        mount_pose = tuple(self._node.get_parameter("mount_pose").value or ())
+        result = Result(new, frame.header, frame.rgb, scene, frame.position, mount_pose)
         self._tf.publish(ground_frame_message(result, self._view_frame))
         for name, publisher in self._publishers.items():
-            if publisher.get_subscription_count() and (message := publishable(name, result)):
+            if publisher.get_subscription_count() and (message := publishable(OUTPUTS[name], result)):
                 publisher.publish(message)
 
     def destroy(self) -> None:

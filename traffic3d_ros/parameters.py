@@ -58,10 +58,15 @@ def _descriptor(field: Field[Any], hint: Any, is_fixed: bool) -> ParameterDescri
     return descriptor
 
 
-def declare(node: Node, *kinds: type, fixed: Collection[str] = ()) -> list[Any]:
-    """Declare a parameter for each field of these dataclasses, and return one of each with their values."""
+def declare(node: Node, *kinds: type, fixed: Collection[str] = (), others: Collection[type] = ()) -> list[Any]:
+    """Declare a parameter for each field of these dataclasses, and return one of each with their values.
+
+    Those of `others` are for another node that shares the parameter file, and are passed over.
+    """
     given, known = given_parameters(node), [field.name for kind in kinds for field in fields(kind)]
-    for name in given:  # rclpy would pass over a misspelt one
+    for name in given.keys() - {
+        field.name for kind in others for field in fields(kind)
+    }:  # rclpy would pass over a misspelt one
         if name not in known and not node.has_parameter(name) and not name.startswith("qos_overrides."):
             raise Traffic3DError(f"there is no parameter {name}; there are {', '.join(known)}")
     settings = [changed(kind(), given) for kind in kinds]

@@ -10,19 +10,19 @@ from typing import Any
 
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.clock import Clock, ClockType
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from traffic3d_core import PipelineConfig, Traffic3DError
+from traffic3d_core import PipelineConfig, Traffic3DError, WorldConfig
 from traffic3d_core.memory import keep_freed_memory
 from traffic3d_core.pipeline import FIXED_SETTINGS
 from traffic3d_ros.diagnostics import ERROR, WARN, Diagnostics, Problem
 from traffic3d_ros.parameters import changed, declare
-from traffic3d_ros.process import ros_process
+from traffic3d_ros.process import ros_process, spin
 from traffic3d_ros.processing import Processing
 from traffic3d_ros.settings import NodeSettings
+from traffic3d_ros.world_settings import WorldSettings
 
 FIXED = (*FIXED_SETTINGS, "view_frame", "autostart")
 """The parameters that a configured node keeps."""
@@ -35,13 +35,15 @@ class PipelineNode(LifecycleNode):
     def __init__(self) -> None:
         super().__init__("traffic3d")
         logging.getLogger("traffic3d_core").addHandler(_ToRos(self))
-        self.settings, self._config = declare(self, NodeSettings, PipelineConfig, fixed=FIXED)
+        self.settings, self._config = declare(
+            self, NodeSettings, PipelineConfig, fixed=FIXED, others=(WorldSettings, WorldConfig)
+        )
         self.add_on_set_parameters_callback(self._on_parameters)
         self.failure = ""
         """Why configuring last failed."""
         self._processing: Processing | None = None
         self._is_active = False
-        self._diagnostics = Diagnostics(self)
+        self._diagnostics = Diagnostics(self, "pipeline")
         # On the steady clock, because simulated time stands still until a bag plays.
         self.create_timer(_WATCH_PERIOD_S, self._watch, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
@@ -134,18 +136,13 @@ def main() -> None:
     """Run until SIGINT or SIGTERM."""
     keep_freed_memory()
     with ros_process("pipeline_node") as stop:
-        node, executor = PipelineNode(), SingleThreadedExecutor()
+        node = PipelineNode()
         if node.settings.autostart:
             if node.trigger_configure() != TransitionCallbackReturn.SUCCESS:
                 raise Traffic3DError(node.failure)
             if node.trigger_activate() != TransitionCallbackReturn.SUCCESS:
                 sys.exit(1)
-        executor.add_node(node)
-        while not stop.is_set():
-            try:
-                executor.spin_once()  # the node's timer bounds the wait
-            except Exception:  # one message that rclpy cannot convert must not end the node
-                node.get_logger().error(traceback.format_exc(limit=-1), throttle_duration_sec=1)
+        spin(node, stop)
         node.on_cleanup(None)
         node.destroy_node()
 

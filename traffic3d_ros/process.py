@@ -6,10 +6,13 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 from traffic3d_core.errors import Traffic3DError
@@ -24,10 +27,24 @@ def ros_process(name: str) -> Iterator[threading.Event]:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     os.environ.update(profile_variables())
-    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:  # a bad argument or parameter file
+        sys.exit(f"{name}: {' '.join(str(error).partition(', at /')[0].split())}")
     try:
         yield stop
     except (Traffic3DError, OSError) as error:
         sys.exit(f"{name}: {error}")
     finally:
         rclpy.shutdown()
+
+
+def spin(node: Node, stop: threading.Event) -> None:
+    """Until `stop` is set. The node must have a timer, which bounds each wait."""
+    executor = SingleThreadedExecutor()
+    executor.add_node(node)
+    while not stop.is_set():
+        try:
+            executor.spin_once()
+        except Exception:  # one message that rclpy cannot convert must not end the node
+            node.get_logger().error(traceback.format_exc(limit=-1), throttle_duration_sec=1)

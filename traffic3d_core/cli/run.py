@@ -19,6 +19,7 @@ from traffic3d_core.offline.bag_to_bag import BagToBag
 from traffic3d_core.offline.files_to_files import FileOutputs, FilesToFiles
 from traffic3d_core.offline.fleet import Cluster
 from traffic3d_core.offline.results import make_jobs
+from traffic3d_core.offline.rig import RigToBag, video_to_map
 
 
 def run(
@@ -30,6 +31,7 @@ def run(
     sequences: Flat[BagToBag],
     kinds: Flat[FileOutputs],
     overwrite: bool = False,
+    rig: bool = False,
 ) -> None:
     """Write a scene graph (JSON), a cloud (PLY) and a picture for each frame; and for each bag, a bag.
 
@@ -39,6 +41,7 @@ def run(
         inputs: Images, videos, bags, and folders of them.
         out: The folder to write to.
         overwrite: Replace a bag's earlier result.
+        rig: Fuse all of a bag's cameras into one world, and write its map (PLY). A video gives only the map.
     """
     if not inputs:
         raise Traffic3DError("give at least one image, video, bag or folder")
@@ -49,7 +52,17 @@ def run(
         problems.append(problem)
         errors.print(f"traffic3d: {problem}")
 
-    if files:
+    if rig:
+        for path in files:
+            try:
+                with progress_bars() as progress:
+                    count = sum(
+                        1 for _ in progress.track(video_to_map(path, out, camera, settings), description="frames")
+                    )
+                console.print(f"{path}: the map of {count} frames to {out}")
+            except Traffic3DError as error:
+                report(str(error))
+    elif files:
         frames = FilesToFiles(out, camera, settings, kinds, report)(files)
         with progress_bars() as progress, closing(frames):
             total = len(files) if all(map(is_image, files)) else None
@@ -57,6 +70,8 @@ def run(
         if written:
             console.print(f"wrote {written} frame{'s' * (written > 1)} to {out}")
     jobs = make_jobs(bags, out, camera, settings, overwrite)
-    done = run_jobs(replace(sequences, with_video=kinds.picture), jobs, cluster) if jobs else []
+    task = replace(sequences, with_video=kinds.picture)
+    rigs = RigToBag(() if sequences.topics == BagToBag.topics else sequences.topics)
+    done = run_jobs(rigs if rig else task, jobs, cluster) if jobs else []
     if problems or len(done) < len(jobs):
         raise SystemExit(1)

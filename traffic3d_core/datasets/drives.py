@@ -40,6 +40,8 @@ class Moment:
     time_ns: int
     frame: Frame
     motion: Motion | None = None
+    camera: str = "camera"
+    """Which of a rig's took it."""
 
 
 def _motions(oxts: Array, rig: Rig) -> list[Motion]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -25,17 +25,16 @@ from traffic3d_core.io.messages.graph import graph_from_message, node_message
 from traffic3d_core.io.messages.points import xyz_from_message, xyz_message
 from traffic3d_core.io.messages.transforms import header_message, look_up, pose, stamp_ns, transform_message, vector
 
-_OPTICAL_FRAME = "camera_optical"
 _MAX_SKEW_NS = 50_000_000  # between an image and its truth: half a turn of a 10 Hz LiDAR
 
 
-def _motion_messages(time_ns: int, motion: Motion, is_first: bool) -> Iterator[tuple[str, Any]]:
-    if is_first:
-        mount = motion.base_from_camera
-        link = transform_message(
-            new, header_message(new, time_ns, "base_link"), _OPTICAL_FRAME, mount[:3, :3], mount[:3, 3]
-        )
-        yield "/tf_static", new("tf2_msgs/TFMessage", transforms=[link])
+def _mounts_message(time_ns: int, mounts: dict[str, Array]) -> Any:
+    header = header_message(new, time_ns, "base_link")
+    links = [transform_message(new, header, f"{name}_optical", at[:3, :3], at[:3, 3]) for name, at in mounts.items()]
+    return new("tf2_msgs/TFMessage", transforms=links)
+
+
+def _odometry_message(time_ns: int, motion: Motion) -> Any:
     at = pose(new, motion.position.tolist(), motion.orientation_xyzw.tolist())
     twist = new(
         "geometry_msgs/Twist", linear=vector(new, motion.linear.tolist()), angular=vector(new, motion.angular.tolist())
@@ -44,24 +43,28 @@ def _motion_messages(time_ns: int, motion: Motion, is_first: bool) -> Iterator[t
         "pose": new("geometry_msgs/PoseWithCovariance", pose=at),
         "twist": new("geometry_msgs/TwistWithCovariance", twist=twist),
     }
-    yield (
-        "/odom",
-        new("nav_msgs/Odometry", header=header_message(new, time_ns, "odom"), child_frame_id="base_link", **parts),
-    )
+    return new("nav_msgs/Odometry", header=header_message(new, time_ns, "odom"), child_frame_id="base_link", **parts)
 
 
-def _messages(moment: Moment, is_first: bool) -> Iterator[tuple[str, Any]]:
-    frame, header = moment.frame, header_message(new, moment.time_ns, _OPTICAL_FRAME)
-    assert frame.camera is not None
-    if moment.motion:
-        yield from _motion_messages(moment.time_ns, moment.motion, is_first)
-    yield "/camera/camera_info", info_message(new, header, frame.camera)
-    yield "/camera/image_raw", image_message(new, header, frame.image())
-    if frame.points:
-        yield "/lidar", xyz_message(new, header, frame.points())
-    if frame.objects is not None:
-        nodes = [node_message(new, node) for node in truth_nodes(frame.objects)]
-        yield "/ground_truth", new("traffic3d_ros/SceneGraph", header=header, nodes=nodes, metric=True)
+def _messages(moments: list[Moment], mounts: dict[str, Array]) -> Iterator[tuple[str, Any]]:
+    """Of the frames that were taken at one time. `mounts` has those that are already recorded."""
+    time_ns, seen = moments[0].time_ns, {each.camera: each.motion.base_from_camera for each in moments if each.motion}
+    if seen.keys() - mounts.keys():
+        mounts |= seen
+        yield "/tf_static", _mounts_message(time_ns, mounts)
+    if motion := moments[0].motion:
+        yield "/odom", _odometry_message(time_ns, motion)
+    for moment in moments:
+        frame, name, header = moment.frame, moment.camera, header_message(new, time_ns, f"{moment.camera}_optical")
+        assert frame.camera is not None
+        yield f"/{name}/camera_info", info_message(new, header, frame.camera)
+        yield f"/{name}/image_raw", image_message(new, header, frame.image())
+        folder = "" if name == "camera" else f"/{name}"
+        if frame.points:
+            yield f"{folder}/lidar", xyz_message(new, header, frame.points())
+        if frame.objects is not None:
+            nodes = [node_message(new, node) for node in truth_nodes(frame.objects)]
+            yield f"{folder}/ground_truth", new("traffic3d_ros/SceneGraph", header=header, nodes=nodes, metric=True)
 
 
 def record(moments: Iterable[Moment], folder: Path) -> int:
@@ -69,11 +72,13 @@ def record(moments: Iterable[Moment], folder: Path) -> int:
     moments = iter(moments)
     if (first := next(moments, None)) is None:
         raise Traffic3DError("there are no frames to record")
+    count = 0
+    mounts: dict[str, Array] = {}
     with BagWriter(folder) as writer:
-        for count, moment in enumerate(chain([first], moments), start=1):
-            writer.write(
-                moment.time_ns, ((topic, serialize(message)) for topic, message in _messages(moment, count == 1))
-            )
+        for time_ns, group in groupby(chain([first], moments), lambda moment: moment.time_ns):
+            together = list(group)
+            writer.write(time_ns, ((topic, serialize(message)) for topic, message in _messages(together, mounts)))
+            count += len(together)
     return count
 
 

@@ -1,4 +1,4 @@
-"""Simulated streets as a data set, and as a drive."""
+"""Simulated streets as a data set."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from traffic3d_core.datasets.drives import PERIOD_NS, START_NS, Moment, Motion
 from traffic3d_core.datasets.frame import Frame, points_from_depth
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.simulation.render import Shot, render
-from traffic3d_core.simulation.street import LANE_M, SPEED_MPS, make_street
+from traffic3d_core.simulation.street import LANE_M, make_street
 
 
-def _frame(name: str, shot: Shot, camera: Camera) -> Frame:
+def shot_frame(name: str, shot: Shot, camera: Camera) -> Frame:
+    """A rendered picture with its truth."""
     points = points_from_depth(shot.depth_m, camera)
     return Frame(name, shot.rgb.view, camera, shot.objects, shot.labels.view, points.view, shot.ground)
 
@@ -43,20 +43,9 @@ def simulated_frame(split: str, index: int) -> Frame:
         if all((np.abs(thing.position[:2] - eye) > thing.size[:2] / 2 + 0.6).any() for thing in street.things):
             break
     yaw = rng.uniform(-np.pi, np.pi) if is_turned else rng.normal(0, 0.06)
-    return _frame(str(seed), render(street, camera, ground, 0, yaw, offset_m), camera)
+    return shot_frame(str(seed), render(street, camera, ground, 0, yaw, offset_m), camera)
 
 
 def simulated_frames(split: str, count: int) -> Iterator[Frame]:
     """The first so many of a split."""
     return (simulated_frame(split, index) for index in range(count))
-
-
-def simulated_drive(seed: int, count: int) -> Iterator[Moment]:
-    """Down one street, at 10 Hz."""
-    camera, ground = Camera.from_fov(960, 480, 80), Ground.from_mounting(1.6)
-    street = make_street(seed, length_m=120 + SPEED_MPS * count * PERIOD_NS / 1e9)
-    base_from_camera = np.linalg.inv(np.block([[ground.camera_from_ground, ground.origin[:, None]], [np.eye(4)[3]]]))
-    for index in range(count):
-        shot = render(street, camera, ground, seconds=index * PERIOD_NS / 1e9)
-        motion = Motion(shot.position, np.eye(4)[3], np.array([SPEED_MPS, 0, 0]), np.zeros(3), base_from_camera)
-        yield Moment(START_NS + index * PERIOD_NS, _frame(str(index), shot, camera), motion)

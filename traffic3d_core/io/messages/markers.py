@@ -11,11 +11,11 @@ import numpy as np
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry import boxes
-from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.io.messages import New
 from traffic3d_core.io.messages.bulk import Bulk, stand_in
 from traffic3d_core.io.messages.transforms import pose, vector
-from traffic3d_core.scene import RELATIONS, Meshes, Node, Scene
+from traffic3d_core.scene import RELATIONS, Meshes, Node, Scene, SceneGraph
+from traffic3d_core.world.evidence import view_box
 
 Colour = tuple[int, ...]
 ARROW, CUBE, CYLINDER, LINES, TEXT, TRIANGLES = 0, 1, 3, 5, 9, 11
@@ -59,9 +59,9 @@ def lines_marker(new: New, header: Any, namespace: str, ends: Array, rgb: Colour
     return new("visualization_msgs/Marker", header=header, ns=namespace, id=number, type=LINES, points=points, **fields)
 
 
-def frustum(camera: Camera, length_m: float) -> Array:
-    """The ends of the lines of a pyramid that shows where a camera is and what it sees, in its optical frame."""
-    rays = camera.rays(np.array([(x, y) for y in (0.0, camera.height) for x in (0.0, camera.width)]))
+def frustum(view: Array, length_m: float) -> Array:
+    """The ends of the lines of a pyramid in an optical frame. `view` is the picture's box, as the slopes of rays."""
+    rays = np.array([(x, y, 1.0) for y in view[1::2] for x in view[::2]])
     return np.vstack([np.zeros(3), length_m * rays / np.linalg.norm(rays, axis=1, keepdims=True)])[_FRUSTUM_EDGES]
 
 
@@ -100,7 +100,7 @@ class Drawing:
         """A line between each two rows of `ends`."""
         self.add(namespace, number, LINES, [width_m, 0.0, 0.0], rgb, xyz=ends)
 
-    def graph(self, scene: Scene, meshes: Meshes | None = None) -> None:
+    def graph(self, scene: SceneGraph, meshes: Meshes | None = None) -> None:
         """Each node's shape; the outlines and names of road users and obstacles; headings, velocities and edges."""
         p, new = scene.primitives, self._new
         surfaces = {}
@@ -135,7 +135,7 @@ class Drawing:
             ends = np.array([node.center, np.add(node.center, node.velocity)])
             self.add("velocities", node.id, ARROW, [0.18, 0.45, 0.0], _GREEN, xyz=ends)
 
-    def _edges(self, scene: Scene) -> None:
+    def _edges(self, scene: SceneGraph) -> None:
         """Lines between road users, in a namespace for each relation. Those to the static scene would hide all else."""
         edges, is_user = scene.relations, c.IS_OBJECT[scene.primitives.label]
         edges = edges[is_user[edges.source] & is_user[edges.target]]
@@ -154,5 +154,5 @@ def markers_message(new: New, header: Any, scene: Scene) -> Bulk:
     """The scene graph, and the camera."""
     drawing = Drawing(new, header)
     drawing.graph(scene, scene.meshes)
-    drawing.lines("camera", 0, frustum(scene.camera, 1.5), WHITE, 0.04)
+    drawing.lines("camera", 0, frustum(view_box(scene.camera), 1.5), WHITE, 0.04)
     return drawing.message()

@@ -13,6 +13,7 @@ from traffic3d_core.arrays import Array
 from traffic3d_core.io.messages import New
 from traffic3d_core.io.messages.camera import image_message, info_message
 from traffic3d_core.io.messages.detections import detections_message
+from traffic3d_core.io.messages.evidence import evidence_message
 from traffic3d_core.io.messages.graph import graph_message
 from traffic3d_core.io.messages.markers import markers_message
 from traffic3d_core.io.messages.meshes import meshes_message
@@ -21,6 +22,7 @@ from traffic3d_core.io.messages.points import points_message, xyz_message
 from traffic3d_core.io.messages.transforms import transform_message
 from traffic3d_core.io.pictures import draw_overlay
 from traffic3d_core.scene import Scene
+from traffic3d_core.world.evidence import Evidence
 
 VIEW_FRAME = "traffic3d_view"
 """The fixed frame of config/traffic3d.rviz."""
@@ -37,6 +39,8 @@ class Result:
     """In the camera's own optical frame."""
     camera_position: tuple[float, float, float]
     """In the frame that the header names: not zero for the second camera of a stereo pair."""
+    mount_pose: tuple[float, ...] = ()
+    """The user's word, for the world."""
 
     @cached_property
     def header(self) -> Any:
@@ -65,7 +69,7 @@ class Output(NamedTuple):
 
     kind: str
     description: str
-    build: Callable[[Result], Any]
+    build: Callable[[Any], Any]
 
 
 OUTPUTS = {
@@ -88,6 +92,15 @@ OUTPUTS = {
         "sensor_msgs/PointCloud2",
         "What was seen to be free, for a costmap",
         lambda r: r.cloud_of(r.seen.free_ground, r.seen.free_ground_labels),
+    ),
+    "evidence": Output(
+        "traffic3d_ros/Evidence",
+        "What [the world](world.md) needs of the frame",
+        lambda r: (
+            evidence_message(r.new, r.header, Evidence.of(r.seen), r.camera_position, r.mount_pose)
+            if r.seen.is_metric
+            else None
+        ),
     ),
     "points": Output(
         "sensor_msgs/PointCloud2",

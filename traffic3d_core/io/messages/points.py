@@ -43,10 +43,15 @@ def xyz_message(new: New, header: Any, xyz: Array, **more: Array) -> Any:
     )
 
 
+def packed_colours(label: Array) -> Array:
+    """For an `rgb` field."""
+    return _PACKED_COLOURS[label].view(np.float32)
+
+
 def points_message(new: New, header: Any, cloud: Cloud) -> Any:
     """The cloud. As in PCL, `rgb` is declared a float and holds the bits 0x00RRGGBB, and `label` is a uint32."""
     label, shape = cloud.label.astype(np.uint32), cloud.shape.astype(np.uint32)
-    rgb = _PACKED_COLOURS[label].view(np.float32)
+    rgb = packed_colours(label)
     return xyz_message(new, header, cloud.xyz, rgb=rgb, label=label, instance=cloud.instance, shape=shape)
 
 
@@ -64,6 +69,11 @@ def xyz_from_message(message: Any) -> Array:
     return np.column_stack([_column(message, axis) for axis in "xyz"])
 
 
+def labels_from_message(message: Any) -> Array:
+    """The `label` of each point of one of our own."""
+    return _column(message, "label").astype(np.uint8)
+
+
 def _no_features() -> Array:
     raise Traffic3DError("a PointCloud2 does not carry the graph features")
 
@@ -72,7 +82,7 @@ def cloud_from_message(message: Any) -> Cloud:
     """The cloud in one of our own messages."""
     return Cloud(
         xyz_from_message(message),
-        _column(message, "label").astype(np.uint8),
+        labels_from_message(message),
         _column(message, "instance"),
         _no_features,
     )

@@ -1,0 +1,1 @@
+"""Several cameras in one frame: fused road users, an occupancy grid and a map."""

@@ -1,0 +1,191 @@
+"""One track for each road user, whichever cameras see it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from traffic3d_core import classes as c
+from traffic3d_core.arrays import Array
+from traffic3d_core.geometry import boxes
+from traffic3d_core.temporal import filters
+from traffic3d_core.world.sightings import Bodies, Sightings
+
+_FIRST_ID = 1000
+_KEPT_S, _SHOWN_S, _SETTLED_S = 3.0, 2.0, 0.25  # for one out of view: its id, its node, and how long it was seen before
+_ACCELERATION, _RELATIVE_ACCELERATION = 1.0, 3.0
+_SHARED_FRAMES = 2.0  # a camera's errors last, so this many of its frames count as one
+_VELOCITY_FRAMES = 8.0  # and its velocities are already filtered
+_SURPRISE = 4.0  # a squared distance past which a measurement counts for less
+_GATE, _OWN_GATE, _OWN_BONUS, _AGE_BONUS = 10.0, 25.0, 3.0, 1.5
+_CUT_WEIGHT, _SHAPE_RATE = 0.2, 0.5
+_LEAST_CROSSING = 0.4  # the sine of the angle between a vehicle's side and a ray that is to show where it ends
+
+
+@dataclass(frozen=True, eq=False)
+class Tracks(Bodies):
+    """Fused road users. Their `covariance` is that of the last sighting, since most of its error does not average."""
+
+    id: Array
+    first_seen_s: Array
+    last_seen_s: Array
+    filter_covariance: Array
+    """N×4×4, of the position and the velocity."""
+
+    @property
+    def state(self) -> Array:
+        """N×4."""
+        return np.column_stack([self.xy, self.velocity]).view(np.float64)
+
+
+class Fusion:
+    """Fuses the cameras' tracks, and passes each id on from camera to camera, also across a blind spot."""
+
+    def __init__(self) -> None:
+        self._next_id = _FIRST_ID
+        self.forget()
+
+    def forget(self) -> None:
+        """Start afresh, with new ids."""
+        self._tracks: Tracks | None = None
+        self.ids: dict[int, int] = {}
+        """For the key of each of the cameras' tracks, the id of the fused one."""
+        self._time_s = 0.0
+
+    def update(
+        self, sightings: Sightings, time_s: float, is_over_ground: bool, is_in_view: Callable[[Array], Array]
+    ) -> Tracks:
+        """Those that are seen, and for a short while those that have gone where no camera looks."""
+        seen, known = sightings.at(time_s), self._tracks
+        if known is None:
+            known = _begun(seen[:0], time_s)
+        known = known[time_s - known.last_seen_s < _KEPT_S]
+        known = _predicted(known, time_s - self._time_s, _ACCELERATION if is_over_ground else _RELATIVE_ACCELERATION)
+        track = _assigned(seen, known, np.array([self.ids.get(key, -1) for key in seen.key.tolist()], np.int64))
+        group = seen.groups(track)
+        is_member = group == np.arange(group.max(initial=-1) + 1)[:, None]
+        found = _begun(_fused(seen, is_member), time_s)
+        # Tracks are in the order of their ids, so of two that turn out to be one, the older stays.
+        row = np.where(is_member & (track >= 0), track, len(known)).min(axis=1, initial=len(known))
+        old, fresh = np.flatnonzero(row < len(known)), np.flatnonzero(row == len(known))
+        found.id[old], found.id[fresh] = known.id[row[old]], self._next_id + np.arange(len(fresh))
+        is_whole = (is_member & ~seen.is_cut.any(axis=1)).any(axis=1) | (is_member.sum(axis=1) > 1)
+        current = Tracks.join([_corrected(known[row[old]], found[old], is_whole[old]), found[fresh]])
+        lost = known[np.delete(np.arange(len(known)), track[track >= 0])]
+        tracks = Tracks.join([current, lost])
+        self._tracks, self._time_s, self._next_id = tracks[np.argsort(tracks.id)], time_s, self._next_id + len(fresh)
+        self.ids = {key: id for key, id in zip(seen.key.tolist(), found.id[group].tolist(), strict=True) if key >= 0}
+        return Tracks.join([current, _remembered(lost, current, time_s, is_in_view)]) if len(lost) else current
+
+
+def _remembered(lost: Tracks, seen: Tracks, time_s: float, is_in_view: Callable[[Array], Array]) -> Tracks:
+    """Those of the unseen that are still reported, with a falling score and a growing covariance."""
+    unseen_s = time_s - lost.last_seen_s
+    is_shown = (unseen_s < _SHOWN_S) & (lost.last_seen_s - lost.first_seen_s > _SETTLED_S) & ~is_in_view(lost.xy)
+    covariance = lost.covariance + lost.filter_covariance[:, :2, :2]
+    lost = replace(lost, score=lost.score * (1 - unseen_s / _KEPT_S), covariance=covariance)
+    return lost[is_shown & ~lost.overlap(seen).any(axis=1)]
+
+
+def _assigned(seen: Sightings, known: Tracks, last_id: Array) -> Array:
+    """The row of each sighting's track, or -1. A camera gives a track one sighting at most."""
+    cost, is_own = seen.costs_to(known, known.filter_covariance[:, :2, :2]), last_id[:, None] == known.id
+    age = np.minimum(known.last_seen_s - known.first_seen_s, 1)
+    fits = cost < np.where(is_own, _OWN_GATE, _GATE)
+    gain = np.where(fits, np.maximum(_GATE - cost, 0.1) + _OWN_BONUS * is_own + _AGE_BONUS * age, 0)
+    track = np.full(len(seen), -1)
+    for camera in np.unique(seen.camera):
+        own = np.flatnonzero(seen.camera == camera)
+        rows, columns = linear_sum_assignment(gain[own], maximize=True)
+        track[own[rows]] = np.where(fits[own[rows], columns], columns, -1)
+    return track
+
+
+def _begun(bodies: Bodies, time_s: float) -> Tracks:
+    """Tracks of one sighting each, with no ids yet."""
+    covariance, now = np.zeros((len(bodies), 4, 4)), np.full(len(bodies), time_s)
+    covariance[:, :2, :2], covariance[:, 2:, 2:] = bodies.covariance, bodies.velocity_covariance
+    columns = (getattr(bodies, column.name) for column in fields(Bodies))
+    return Tracks(*columns, np.full(len(bodies), -1), now, now, covariance)  # type: ignore[call-arg]
+
+
+def _predicted(tracks: Tracks, seconds: float, acceleration: float) -> Tracks:
+    state, covariance = filters.predict(tracks.state, tracks.filter_covariance, seconds, acceleration)
+    return replace(tracks, xy=state[:, :2] @ (1, 1j), filter_covariance=covariance)
+
+
+def _corrected(known: Tracks, found: Tracks, is_whole: Array) -> Tracks:
+    """A Kalman update with the fused position and velocity. Shapes are averaged, and a part says little of one."""
+    noise = found.filter_covariance * np.repeat([_SHARED_FRAMES, _VELOCITY_FRAMES], 2)
+    offset, prior = found.state - known.state, known.filter_covariance
+    surprise = filters.squared_distances(offset[:, :2], (prior + noise)[:, :2, :2]) / _SURPRISE
+    gain = prior @ np.linalg.inv(prior + noise * np.maximum(surprise, 1)[:, None, None])
+    state, covariance = known.state + (gain @ offset[..., None])[..., 0], prior - gain @ prior
+    covariance = (covariance + covariance.transpose(0, 2, 1)) / 2
+    rate = _SHAPE_RATE * np.where(is_whole, 1, _CUT_WEIGHT)
+    turn = np.angle(np.exp(2j * (known.yaw - found.yaw))) / 2
+    return replace(
+        found,
+        label=np.where(is_whole, found.label, known.label),
+        xy=state[:, :2] @ (1, 1j),
+        velocity=state[:, 2:] @ (1, 1j),
+        velocity_covariance=covariance[:, 2:, 2:],
+        size=known.size + rate[:, None] * (found.size - known.size),
+        yaw=boxes.wrap(found.yaw + (1 - rate) * turn),
+        first_seen_s=known.first_seen_s,
+        filter_covariance=covariance,
+    )
+
+
+def _mean(values: Array, covariance: Array, is_member: Array) -> tuple[Array, Array]:
+    """Of complex values, by their inverse covariances. Cameras share their errors, so more of them are no surer."""
+    information = np.linalg.inv(covariance)
+    total = np.linalg.inv(np.tensordot(is_member, information, 1))
+    first = values[is_member.argmax(axis=1)] if is_member.size else values
+    offset = is_member * (values - first[:, None])
+    pull = np.einsum("nij,jgn->gi", information, np.stack([offset.real, offset.imag]))
+    # Covariance intersection, with each one's weight in proportion to its information.
+    weight = is_member * np.sqrt(np.linalg.det(information))
+    spread = np.linalg.inv(np.tensordot(weight / weight.sum(axis=1, keepdims=True), information, 1))
+    return first + np.einsum("gij,gj->gi", total, pull) @ (1, 1j), spread
+
+
+def _fused(seen: Sightings, is_member: Array) -> Bodies:
+    weight = is_member * seen.score * np.where(seen.is_cut.any(axis=1), _CUT_WEIGHT, 1)
+    weight /= weight.sum(axis=1, keepdims=True)
+    label = (weight @ np.eye(len(c.LABEL_NAMES))[seen.label]).argmax(axis=1)
+    named = weight * (seen.label == label[:, None])
+    sure = weight / np.maximum(seen.yaw_variance, 0.01)
+    axis, front = np.sqrt(sure @ np.exp(2j * seen.yaw)), sure @ np.exp(1j * seen.yaw)
+    bodies = Bodies(
+        label,
+        (is_member * seen.score).max(axis=1, initial=0),
+        *_mean(seen.xy, seen.covariance, is_member),
+        weight @ seen.z,
+        weight @ seen.z_variance,
+        named @ seen.size / named.sum(axis=1, keepdims=True),
+        np.angle(np.where((axis * front.conj()).real < 0, -axis, axis)),
+        1 / sure.sum(axis=1),
+        *_mean(seen.velocity, seen.velocity_covariance, is_member),
+    )
+    is_split = (is_member.sum(axis=1) > 1) & ~(is_member & ~seen.is_cut.any(axis=1)).any(axis=1) & c.IS_VEHICLE[label]
+    for row in np.flatnonzero(is_split):
+        _span(bodies, row, seen[is_member[row]])
+    return bodies
+
+
+def _span(bodies: Bodies, row: int, parts: Sightings) -> None:
+    """No camera sees this vehicle whole. If two see its ends, it is made to reach from the one to the other."""
+    if parts.is_cut.all(axis=0).any():
+        return
+    ends, heading = parts.is_cut.argmin(axis=0), np.exp(1j * bodies.yaw[row])
+    eyes, rays = (parts.eye[ends] - bodies.xy[row]) / heading, parts.sides[ends, (0, 1)] / heading
+    near_side = np.sign(eyes.imag) * bodies.size[row, 1] / 2
+    if (np.abs(rays.imag) < _LEAST_CROSSING).any() or ((near_side - eyes.imag) * rays.imag <= 0).any():
+        return
+    along = eyes.real + rays.real * (near_side - eyes.imag) / rays.imag
+    bodies.xy[row] += heading * along.mean()
+    bodies.size[row, 0] = np.clip(np.ptp(along), 0.8 * bodies.size[row, 0], 2 * bodies.size[row, 0])
