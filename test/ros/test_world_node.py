@@ -1,5 +1,6 @@
 """The world's node and its cameras' nodes, as separate processes over real DDS."""
 
+import json
 import signal
 from functools import partial
 
@@ -15,6 +16,7 @@ from traffic3d_core.io.messages.camera import image_message
 from traffic3d_core.io.messages.odometry import odometry_message
 from traffic3d_core.io.messages.transforms import transform_message
 from traffic3d_core.simulation.drives import make_rig
+from traffic3d_ros import rig_demo
 from traffic3d_ros.client import NODE_COMMAND, WORLD_COMMAND, frame_header, running_node
 from traffic3d_ros.diagnostics import ERROR
 from traffic3d_ros.messages import message_type, new
@@ -119,3 +121,10 @@ def test_one_camera_with_a_mount_pose_takes_the_vehicles_pose_from_tf(shot):
         client.wait_for("a grid", is_placed, 60)
         assert client.latest[GRID].info.origin.position.y == pytest.approx(30, abs=0.3)
         assert free_x(client).max() < -2
+
+
+def test_the_demo_shows_a_rig(tmp_path, monkeypatch):
+    monkeypatch.setattr(rig_demo, "_FRAMES", 4)
+    rig_demo.rig_demo("two", tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["demo.map.ply", "demo.world.jpg", "demo.world.json"]
+    assert "car" in {node["label"] for node in json.loads((tmp_path / "demo.world.json").read_text())["nodes"]}

@@ -19,6 +19,8 @@ from traffic3d_core.io.messages.autoware import tracked_objects_message
 from traffic3d_core.io.messages.evidence import evidence_from_message, evidence_message
 from traffic3d_core.io.messages.transforms import header_message
 from traffic3d_core.simulation.drives import make_rig
+from traffic3d_core.wireframes.surveys.drives import read_drive
+from traffic3d_core.wireframes.surveys.survey import SurveyOptions
 
 FRONT, REAR = make_rig("two")
 
@@ -54,6 +56,9 @@ def test_a_rigs_bag_gives_one_world_and_keeps_what_a_viewer_needs(rig_bag, tmp_p
     points = PlyData.read(tmp_path / "rig.map.ply")["vertex"]
     assert len(points) == bag["/traffic3d/world/map"][0].width > 500
     assert abs(np.median(points["z"][points["label"] == c.ROAD])) < 0.5
+    survey = read_drive(tmp_path / "rig_traffic3d", SurveyOptions(), None, None)
+    assert (survey.frame_id, len(survey.path)) == ("odom", 4)
+    assert len(survey.ground) == c.IS_GROUND[points["label"]].sum()
 
 
 def test_a_missing_transform_is_named(rig_bag, tmp_path, refusal):

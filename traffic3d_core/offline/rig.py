@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import heapq
 import posixpath
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
-from contextlib import suppress
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
@@ -41,6 +41,8 @@ T = TypeVar("T")
 _EACH_ROUND = ("scene_graph", "detections", "grid", "pose", "markers")
 _UNDER_THE_CAMERA = (0.0, 0.0, 0.0)
 _MAP_SUFFIX = ".map.ply"
+_READ_AHEAD = 2
+_Outcome = tuple[Observation, Evidence] | Traffic3DError
 
 
 class OverlappedRig:
@@ -55,8 +57,8 @@ class OverlappedRig:
         items: Iterable[tuple[str, T]],
         decode: Callable[[T], StampedFrame],
         locate: Callable[[str, Any], StampedFrame] = lambda _, frame: frame,
-    ) -> Iterator[tuple[str, T, Observation | Traffic3DError]]:
-        """Each camera's item, in order, with its stream's observation or the reason that it has none."""
+    ) -> Iterator[tuple[str, T, _Outcome]]:
+        """Each camera's item, in order, with what its stream made of it or the reason that it made nothing."""
 
         def observe(named: tuple[str, T]) -> tuple[str, T, Observation | Traffic3DError]:
             try:
@@ -64,17 +66,30 @@ class OverlappedRig:
             except Traffic3DError as error:
                 return *named, error
 
-        for name, item, seen in map(Future.result, in_threads(observe, items)):
-            if isinstance(seen, Observation):
-                seen = self._streams[name].update(replace(seen, frame=locate(name, seen.frame)))
-            yield name, item, seen
+        # Each stream has a thread of its own, so it keeps its order while the others work too.
+        pending: deque[tuple[str, T, Future[_Outcome]]] = deque()
+        with ExitStack() as stack:
+            threads: dict[str, Executor] = defaultdict(lambda: stack.enter_context(ThreadPoolExecutor(1)))
+            for name, item, seen in map(Future.result, in_threads(observe, items)):
+                seen = replace(seen, frame=locate(name, seen.frame)) if isinstance(seen, Observation) else seen
+                pending.append((name, item, threads[name].submit(_update, self._streams[name], seen)))
+                if len(pending) > _READ_AHEAD:
+                    name, item, future = pending.popleft()
+                    yield name, item, future.result()
+            yield from ((name, item, future.result()) for name, item, future in pending)
 
     def evidence(self, frames: Iterable[tuple[str, StampedFrame]]) -> Iterator[tuple[str, Evidence]]:
         """Of frames that are already decoded."""
-        for name, _, seen in self.run(frames, lambda frame: frame):
-            if isinstance(seen, Traffic3DError):
-                raise seen
-            yield name, Evidence.of_pictures(SourcePictures(seen))
+        for name, _, result in self.run(frames, lambda frame: frame):
+            if isinstance(result, Traffic3DError):
+                raise result
+            yield name, result[1]
+
+
+def _update(stream: Stream, seen: Observation | Traffic3DError) -> _Outcome:
+    if isinstance(seen, Traffic3DError):
+        return seen
+    return (seen := stream.update(seen)), Evidence.of_pictures(SourcePictures(seen))
 
 
 @dataclass(frozen=True)
@@ -138,7 +153,7 @@ class _Drive:
             try:
                 if isinstance(seen, Traffic3DError):
                     raise seen
-                pending += self._add(name, seen)
+                pending += self._add(name, *seen)
             except Traffic3DError as error:
                 self.causes.append(f"{name}: {error}")
                 continue
@@ -149,7 +164,7 @@ class _Drive:
     def _locate(self, name: str, frame: Any) -> StampedFrame:
         return self._cameras[name].ego.locate(frame, self._options.mount_pose)
 
-    def _add(self, name: str, seen: Observation) -> list[tuple[str, Serialised]]:
+    def _add(self, name: str, seen: Observation, evidence: Evidence) -> list[tuple[str, Serialised]]:
         frame: Any = seen.frame
         if (ego := self._cameras[name].ego).has_odometry:
             self._tree.odom_frame, self._tree.odometry_child = ego.frame_id, ego.base_frame
@@ -160,7 +175,7 @@ class _Drive:
                 raise
             mount, self._guessed = _UNDER_THE_CAMERA, f"{error}: it is taken to be on the road under the camera"
         self.world.mount(name, mount)
-        self.world.add(name, Evidence.of_pictures(SourcePictures(seen)))
+        self.world.add(name, evidence)
         self.frames += 1
         self._newest_ns = stamp_ns(frame.header) if self.world.time_s == frame.time_s else self._newest_ns
         if not self._topics:

@@ -20,6 +20,7 @@ from traffic3d_core.perception.maps import Maps
 from traffic3d_core.scene import Motions, Primitives, Scene
 
 _IS_STATIC = c.any_of(*range(c.SKY), c.OBSTACLE)
+_NOT_METRIC = "the world needs metric scenes, and not the paper's geometry"
 _BEARING_CELLS = 2.5  # free ground is given for every other column of cells
 _MAP_RANGE_M, _MAX_DEPTH_STEP = 25.0, 1.25
 
@@ -59,14 +60,15 @@ class Evidence:
     @classmethod
     def of(cls, scene: Scene) -> Evidence:
         """From a `Stream`'s scene."""
-        if not isinstance(scene.pictures, SourcePictures) or not scene.is_metric:
-            raise Traffic3DError("the world needs metric scenes, and this one has the paper's geometry")
+        if not isinstance(scene.pictures, SourcePictures):
+            raise Traffic3DError(_NOT_METRIC)
         return cls.of_pictures(scene.pictures)
 
     @classmethod
     def of_pictures(cls, pictures: SourcePictures) -> Evidence:
         """From an observation's outputs alone, which spares the static scene and the cloud."""
-        seen = pictures.seen
+        if not (seen := pictures.seen).is_metric:
+            raise Traffic3DError(_NOT_METRIC)
         if seen.frame.time_s is None or not np.isfinite(seen.frame.time_s):
             raise Traffic3DError("the world needs scenes that have a time: make them with a Stream")
         slopes = seen.view.camera.rays(seen.objects.box_2d.reshape(-1, 2, 2))[..., :2].reshape(-1, 4)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -10,13 +10,16 @@ import numpy as np
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.world.evidence import Evidence
+from traffic3d_core.world.sightings import Bodies
 
 FREE, OCCUPIED, UNKNOWN = 0, 100, -1
 # Evidence is log-odds of being occupied.
 _HIT, _MISS, _MOST, _LEAST = 1.5, 1.0, 4.0, -3.0
 _OCCUPIED_FROM, _FREE_FROM = 1.0, -0.9
 _OCCUPIED_S, _FREE_S = 30.0, 5.0  # from certainty to unknown, while nothing looks there
-_DOUBT = 0.4  # what is left of a free cell's evidence after a frame that looks there and does not see it free
+# What is left of a free cell's evidence, and of an occupied one's, after a frame that looks there and confirms neither.
+_FREE_DOUBT, _OCCUPIED_DOUBT = 0.4, 0.85
+_MARGIN_M = 0.3  # around a road user, since its box is not exact
 _RANGE_M = 25.0
 _SHIFT = 4  # OpenCV's polygons take fixed-point corners
 
@@ -79,7 +82,7 @@ class OccupancyGrid:
         looked_at = wedge(evidence, odom_from_camera, _RANGE_M, nearest_m)
         window, (free, is_looked_at) = self._drawn(self._free[name], [looked_at])
         if (odds := self._odds[window]).size:
-            doubted = np.maximum(odds, odds * np.float32(_DOUBT))
+            doubted = np.maximum(odds * np.float32(_OCCUPIED_DOUBT), odds * np.float32(_FREE_DOUBT))
             np.copyto(odds, doubted, where=is_looked_at > free)
             np.maximum(odds - np.float32(_MISS) * free, _LEAST, out=odds)
 
@@ -99,15 +102,18 @@ class OccupancyGrid:
             odds = self._odds[window]
             np.maximum(odds, 0, out=odds, where=is_lost > np.max([0 * is_lost, *seen], axis=0))
 
-    def state(self, footprints: Array, z_m: float) -> Grid:
-        """With the road users, whose outlines are complex positions."""
+    def state(self, users: Bodies, z_m: float) -> Grid:
+        """With the road users."""
         occupied = (self._odds >= _OCCUPIED_FROM).view(np.uint8)
         for xy in self._users.values():
             indices = self._indices(xy)
             occupied.ravel()[indices[indices >= 0]] = 1
-        for corners in self._fixed_point(footprints):
+        for corners in self._fixed_point(users.footprints()):
             cv2.fillConvexPoly(occupied, corners, 1, shift=_SHIFT)
-        cells = (self._odds <= _FREE_FROM).view(np.int8) - np.int8(1)
+        free = (self._odds <= _FREE_FROM).view(np.uint8)
+        for corners in self._fixed_point(replace(users, size=users.size + 2 * _MARGIN_M).footprints()):
+            cv2.fillConvexPoly(free, corners, 0, shift=_SHIFT)
+        cells = free.view(np.int8) - np.int8(1)
         cells[occupied.view(bool)] = OCCUPIED
         return Grid(cells, np.array([*(self._corner * self._cell_m), z_m]), self._cell_m)
 

@@ -13,7 +13,7 @@ from traffic3d_core.world.evidence import Evidence
 _STEP_M, _TURN_COS = 0.75, np.cos(np.radians(10))  # between the frames that a camera gives to the map
 _KEPT_M, _ACTIVE_M, _MAX_VOXELS = 80.0, 35.0, 300_000
 _MERGE_FRAMES = 12
-_SURE_M, _LEAST_WEIGHT = 0.5, 1.0
+_SURE_M, _LEAST_WEIGHT = 1.0, 1.0  # a depth of this deviation has the weight 1, and none has more
 _BITS = 21
 
 

@@ -168,7 +168,7 @@ class World:
             self._grid.drop(name, wedge(camera.evidence, self._pose @ camera.base_from_camera, self.config.grid_m))
         if not seeing:  # nobody would see anything come
             self._grid.drop("", complex(*self._pose[:2, 3]) + 2 * self.config.grid_m * np.array([1, 1j, -1, -1j]))
-        return self._grid.state(tracks.footprints(), self._pose[2, 3] - (scene.ground.height if scene.ground else 0))
+        return self._grid.state(tracks, self._pose[2, 3] - (scene.ground.height if scene.ground else 0))
 
     def map(self) -> Map:
         """The static scene."""
