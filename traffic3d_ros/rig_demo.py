@@ -37,7 +37,10 @@ def rig_demo(name: RigName, out: Path) -> None:
     rig, results = make_rig(name), [f"{WORLD_TOPICS}/{each}" for each in ("scene_graph", "grid", "map")]
     cameras = f"cameras:={','.join(each.name for each in rig)}"
     # Rendering is slower than driving, and by the wall clock the cameras would seem to fall silent.
-    with running_node([*WORLD_COMMAND, "-p", cameras, "-p", "use_sim_time:=true"]) as client, progress_bars() as progress:
+    with (
+        running_node([*WORLD_COMMAND, "-p", cameras, "-p", "use_sim_time:=true"]) as client,
+        progress_bars() as progress,
+    ):
         for each in rig:
             options = ["-p", f"fov_deg:={each.fov_deg}", "-p", "threads:=1", "-r", "odom:={namespace}/odom"]
             client.start([*NODE_COMMAND[:-1], f"__ns:={{namespace}}/{each.name}", *options])

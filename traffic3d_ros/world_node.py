@@ -82,8 +82,8 @@ class WorldNode(Node):
 
     @property
     def _is_adrift(self) -> bool:
-        """Whether our poses have an origin of their own, while the frame that we would name is someone else's."""
-        return self._frames.has_odom_frame and not self._world.trajectory.has_had_odometry
+        """Whether the frame that we would name is someone else's, and we do not know where we are in it."""
+        return self._frames.has_odom_frame and not (self._world.trajectory.has_had_odometry and self._world.is_posed)
 
     def _watch(self) -> None:
         quiet_s = (self.get_clock().now().nanoseconds - self._heard_ns) / 1e9
@@ -120,7 +120,7 @@ class WorldNode(Node):
         if self._world.cameras and self._is_adrift:
             odom = self._frames.tree.odom_frame
             yield Problem(level, f"there is no grid or map, since no camera has a pose in {odom}: check odom_topic")
-        elif self._world.cameras and not self._world.trajectory.source:
+        elif self._world.cameras and not self._world.is_posed:
             yield Problem(WARN, "there is no odometry and no measured motion, so nothing is remembered")
 
 

@@ -138,6 +138,12 @@ def test_a_camera_that_fails_makes_its_sector_unknown_while_the_other_goes_on(lo
     assert (world.health["front"], FREE in world.grid().cells, world.scene().nodes) == ("silent", False, [])
 
 
+def test_a_camera_that_cannot_see_well_clears_nothing_but_what_it_shows_counts(look):
+    world = world_of([FRONT])
+    world.add("front", look(FRONT, 1.0, 0, [(c.CAR, 15.0, 4.0)], [(8.1, 0.1)], free_m=20, health="covered"))
+    assert world.grid().at([(8.1, 0.1), (15, 4), (10, -3)]).tolist() == [OCCUPIED, OCCUPIED, UNKNOWN]
+
+
 def test_measured_motion_serves_and_goes_on_when_its_camera_dies(look):
     world, origins = (
         world_of([FRONT, REAR]),

@@ -9,6 +9,7 @@ import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
+from traffic3d_core.perception.health import OK
 from traffic3d_core.world.evidence import Evidence
 from traffic3d_core.world.sightings import Bodies
 
@@ -69,7 +70,13 @@ class OccupancyGrid:
             self._odds[target] = moved
 
     def add(self, name: str, evidence: Evidence, odom_from_camera: Array) -> None:
-        """One frame of a camera that can see."""
+        """One frame. A camera that cannot see well clears nothing, but what it does show still counts."""
+        self._free[name] = []
+        if evidence.health == OK:
+            self._add_free(name, evidence, odom_from_camera)
+        self._add_obstacles(name, evidence, odom_from_camera)
+
+    def _add_free(self, name: str, evidence: Evidence, odom_from_camera: Array) -> None:
         eye, turn = ground_pose(evidence, odom_from_camera)
         slope, near_m, far_m = evidence.free.T
         # The cells that an outline touches are drawn too, hence the margin.
@@ -86,6 +93,7 @@ class OccupancyGrid:
             np.copyto(odds, doubted, where=is_looked_at > free)
             np.maximum(odds - np.float32(_MISS) * free, _LEAST, out=odds)
 
+    def _add_obstacles(self, name: str, evidence: Evidence, odom_from_camera: Array) -> None:
         xy = odom_from_camera[:2, :3] @ evidence.obstacles.T + odom_from_camera[:2, 3:]
         is_user, indices = c.IS_OBJECT.take(evidence.obstacle_labels), self._indices(xy)
         self._users[name], odds = xy.compress(is_user, axis=1), self._odds.ravel()
@@ -93,14 +101,16 @@ class OccupancyGrid:
         odds[users] = np.maximum(odds[users], 0)
         odds[hits] = np.minimum(np.maximum(odds[hits], 0) + _HIT, _MOST)
 
-    def drop(self, name: str, outline: Array | None) -> None:
-        """A camera cannot see. Nothing in this outline stays free, but for what another camera now sees."""
+    def drop(self, name: str) -> None:
+        """A camera's last frame no longer holds."""
         self._users.pop(name, None)
         self._free.pop(name, None)
-        if outline is not None:
-            window, (is_lost, *seen) = self._drawn([outline], *self._free.values())
-            odds = self._odds[window]
-            np.maximum(odds, 0, out=odds, where=is_lost > np.max([0 * is_lost, *seen], axis=0))
+
+    def doubt(self, outline: Array) -> None:
+        """Nothing in this outline stays free, but for what a camera now sees."""
+        window, (is_lost, *seen) = self._drawn([outline], *self._free.values())
+        odds = self._odds[window]
+        np.maximum(odds, 0, out=odds, where=is_lost > np.max([0 * is_lost, *seen], axis=0))
 
     def state(self, users: Bodies, z_m: float) -> Grid:
         """With the road users."""

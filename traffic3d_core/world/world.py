@@ -16,7 +16,7 @@ from traffic3d_core.config import check_settings, setting
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.geometry.poses import rigid
-from traffic3d_core.perception.health import OK
+from traffic3d_core.perception.health import FROZEN, OK
 from traffic3d_core.scene import Scene
 from traffic3d_core.world.evidence import Evidence
 from traffic3d_core.world.fusion import Fusion, Tracks
@@ -81,7 +81,8 @@ class World:
         self._fusion, self._grid = Fusion(), OccupancyGrid(config.grid_m, config.cell_m)
         self._first_s = self._now_s = self.time_s = -np.inf
         """Of the newest frame."""
-        self._pose, self._is_posed = np.eye(4), False
+        self._pose, self.is_posed = np.eye(4), False
+        """Whether the vehicle's pose at that time is known."""
         self._added: list[str] = []
         self._fused: tuple[Tracks, WorldScene] | None = None
 
@@ -107,22 +108,22 @@ class World:
         pose = self.trajectory.place(name, evidence, mount)
         self._fused, self._added = None, [*self._added[-len(self._mounts) :], name]
         if time_s >= self.time_s:
-            if (pose is not None) != self._is_posed:
+            if (pose is not None) != self.is_posed:
                 self._grid.clear()
-            self.time_s, self._is_posed = time_s, pose is not None
+            self.time_s, self.is_posed = time_s, pose is not None
             self._pose = self.trajectory.odom_from_base if pose is None else pose
             if time_s != self._now_s:
                 self.advance(time_s)
             self._first_s, self._now_s = self._first_s if self.cameras else time_s, time_s
         placed = (self._pose if pose is None else pose) @ mount
-        sightings = Sightings.of(list(self._mounts).index(name), evidence, placed, self._is_posed)
+        sightings = Sightings.of(list(self._mounts).index(name), evidence, placed, self.is_posed)
         earlier = self.cameras[name].times_s[-8:] if name in self.cameras else []
         self.cameras[name] = RigCamera(evidence, mount, placed, sightings, [*earlier, time_s])
-        if not self._is_posed:  # nothing can be remembered, so the grid holds only each camera's last frame
+        if not self.is_posed:  # nothing can be remembered, so the grid holds only each camera's last frame
             self._grid.clear()
-        for each, seeing in self._seeing().items():
-            if not self._is_posed or (each == name and pose is not None):
-                self._grid.add(each, seeing.evidence, seeing.odom_from_camera)
+        for each, camera in self._live().items():
+            if not self.is_posed or (each == name and pose is not None):
+                self._grid.add(each, camera.evidence, camera.odom_from_camera)
         if pose is not None and evidence.health == OK:
             self._map.add(name, evidence, placed)
 
@@ -160,22 +161,25 @@ class World:
 
     def grid(self) -> Grid:
         """Free, occupied and unknown ground around the vehicle."""
-        (tracks, scene), seeing = self._fuse(), self._seeing()
-        lost = {name: camera for name, camera in self.cameras.items() if name not in seeing}
-        for name in lost:  # first, or one that is dead would vouch for another's wedge
-            self._grid.drop(name, None)
-        for name, camera in lost.items():
-            self._grid.drop(name, wedge(camera.evidence, self._pose @ camera.base_from_camera, self.config.grid_m))
-        if not seeing:  # nobody would see anything come
-            self._grid.drop("", complex(*self._pose[:2, 3]) + 2 * self.config.grid_m * np.array([1, 1j, -1, -1j]))
+        (tracks, scene), health = self._fuse(), self.health
+        for name in self.cameras.keys() - self._live().keys():
+            self._grid.drop(name)
+        for name, camera in self.cameras.items():
+            if health[name] != OK:
+                self._grid.doubt(wedge(camera.evidence, self._pose @ camera.base_from_camera, self.config.grid_m))
+        if OK not in health.values():  # nobody would see anything come
+            self._grid.doubt(complex(*self._pose[:2, 3]) + 2 * self.config.grid_m * np.array([1, 1j, -1, -1j]))
         return self._grid.state(tracks, self._pose[2, 3] - (scene.ground.height if scene.ground else 0))
 
     def map(self) -> Map:
         """The static scene."""
         return self._map.state()
 
-    def _seeing(self) -> dict[str, RigCamera]:
-        return {name: self.cameras[name] for name, health in self.health.items() if health == OK}
+    def _live(self) -> dict[str, RigCamera]:
+        """Those whose last frame shows the present, however little of it."""
+        return {
+            name: self.cameras[name] for name, state in self.health.items() if state not in (SILENT, UNSEEN, FROZEN)
+        }
 
     def _restart_if_needed(self, name: str, evidence: Evidence, mount: Array) -> None:
         """A bag has looped, the odometry has jumped, or it has begun and its origin takes the place of ours."""
@@ -196,21 +200,20 @@ class World:
         if not self.cameras:
             raise Traffic3DError("the world has had no frame yet")
         if self._fused is None:
-            seeing = list(self._seeing().values())
+            live = list(self._live().values())
+            seeing = [camera for camera in live if camera.evidence.health == OK]
             none = next(iter(self.cameras.values())).sightings[:0]
-            sightings = Sightings.join([none, *(camera.sightings for camera in seeing)])
-            tracks = self._fusion.update(
-                sightings, self.time_s, self._is_posed, lambda xy: self._is_in_view(xy, seeing)
-            )
+            sightings = Sightings.join([none, *(camera.sightings for camera in live)])
+            tracks = self._fusion.update(sightings, self.time_s, self.is_posed, lambda xy: self._is_in_view(xy, seeing))
             heights = [each.evidence.ground.height - each.base_from_camera[2, 3] for each in seeing]
             ground = Ground(np.array([0.0, 0.0, 1.0]), median(heights)) if heights else None
-            self._fused = tracks, world_scene(tracks, self.time_s, self._pose, ground, self._is_posed)
+            self._fused = tracks, world_scene(tracks, self.time_s, self._pose, ground, self.is_posed)
             self._added = []
         return self._fused
 
     def _is_in_view(self, xy: Array, cameras: list[RigCamera]) -> Array:
         """With no pose or no camera, nothing out of view can be followed, so everything counts as in view."""
-        is_seen = np.full(len(xy), not self._is_posed or not cameras)
+        is_seen = np.full(len(xy), not self.is_posed or not cameras)
         for camera in cameras if len(xy) else ():
             pose, view = camera.odom_from_camera, camera.evidence.view
             x, _, z = ((np.column_stack([xy.real, xy.imag]) - pose[:2, 3]) @ pose[:2, :3]).T
