@@ -31,7 +31,7 @@ from traffic3d_core.evaluation.harms import TRIALS
 from traffic3d_core.evaluation.metrics import Metrics, read_metrics, summarise
 from traffic3d_core.evaluation.mounts import STREETS, mount_parts, streets_behind_a_car
 from traffic3d_core.evaluation.pixels import CITYSCAPES, SCHEMES
-from traffic3d_core.evaluation.report import count_text, interval_text, write_report
+from traffic3d_core.evaluation.report import check_report_replaceable, count_text, interval_text, write_report
 from traffic3d_core.evaluation.titles import group_of, title
 from traffic3d_core.evaluation.vehicles import fitted_parts
 from traffic3d_core.io.calibration_files import CameraOptions
@@ -79,6 +79,7 @@ def evaluate(
         compare: An earlier run's folder, to show alongside.
         overwrite: Replace a bag's earlier result.
     """
+    check_report_replaceable(out)  # before the work, and not after it
     other, failed = read_metrics(compare) if compare else None, False
     if dataset == "apollocar3d" and not choice.labelled_keypoints:
         settings = replace(settings, meshes=True)

@@ -12,7 +12,7 @@ from traffic3d_core.evaluation.accuracy import RANGE_BANDS_M, Picture
 from traffic3d_core.evaluation.metrics import Metrics
 from traffic3d_core.evaluation.statistics import Figure
 from traffic3d_core.evaluation.titles import group_of, group_title, title
-from traffic3d_core.io.files import check_replaceable, write_whole
+from traffic3d_core.io.files import check_replaceable, claimed, write_whole
 
 _CHARTS = ("car_median_centre_error_m", "car_recall", "people_recall", "depth_abs_rel")
 _LEAST_TO_RESAMPLE = 6  # with fewer, even the least and greatest value are no 95% interval for a median
@@ -59,6 +59,12 @@ def _charts(runs: list[Metrics]) -> list[dict[str, Any]]:
     return charts
 
 
+def check_report_replaceable(folder: Path) -> None:
+    """Only an earlier report may be in the way."""
+    check_replaceable(folder / "metrics.json", rb'(?s)\A\{\s*"source": ".*"settings": \{\s*"operating_point"')
+    check_replaceable(folder / "report.html", b"<title>Traffic3D: ")
+
+
 def write_report(folder: Path, metrics: Metrics, worst: list[Picture], other: Metrics | None = None) -> None:
     """Write `metrics.json` and `report.html`, which shows `other` alongside."""
     import jinja2  # only this command needs it
@@ -73,8 +79,7 @@ def write_report(folder: Path, metrics: Metrics, worst: list[Picture], other: Me
     pictures = [(picture, base64.b64encode(picture.jpeg).decode()) for picture in worst]
     words = {"plain": title, "interval_text": interval_text, "count_text": count_text}
     page = template.render(runs=runs, sections=sections, charts=_charts(runs), pictures=pictures, **words)
-    check_replaceable(folder / "metrics.json", b'"source"')
-    check_replaceable(folder / "report.html", b"Traffic3D")
-    folder.mkdir(parents=True, exist_ok=True)
-    write_whole(folder / "metrics.json", msgspec.json.format(msgspec.json.encode(metrics)) + b"\n")
-    write_whole(folder / "report.html", page.encode())
+    with claimed(folder / "report"):
+        check_report_replaceable(folder)
+        write_whole(folder / "metrics.json", msgspec.json.format(msgspec.json.encode(metrics)) + b"\n")
+        write_whole(folder / "report.html", page.encode())
