@@ -27,6 +27,11 @@ def test_two_facing_walls_are_no_roof_until_points_lie_on_one_or_are_labelled_as
     assert shows_a_roof(FLAT, BuildingCloud.of(FACADES, part=np.where(FACADES[:, 2] > 37.5, Part.EAVE, Part.WALL)))
 
 
+def test_the_top_of_one_sparse_wall_is_no_roof():
+    strip = Wireframe.certain(UTM + (FLAT.vertices - UTM) * (0.05, 1, 1), FLAT.edges)
+    assert not shows_a_roof(strip, BuildingCloud.of(scattered((0, 0, 7.5), (0.7, 12, 8), 100)))
+
+
 def test_a_street_between_two_facades_gets_no_wireframe():
     with pytest.raises(NoWireframe, match="too little of a roof"):
         Reconstructor(WireframeConfig(samples=1))(FACADES)

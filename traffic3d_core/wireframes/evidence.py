@@ -11,7 +11,7 @@ from traffic3d_core.wireframes.cloud import BuildingCloud, grid_cells
 from traffic3d_core.wireframes.roof_classes import Origin, Part, Thing
 from traffic3d_core.wireframes.wireframe import Wireframe, lengths, to_segments
 
-_PIXEL_M = 0.25
+_PIXEL_M, _NARROWEST_M = 0.25, 1.5
 _LEAST_LABELLED, _LEAST_COVER = 0.5, 0.2
 _ON_EDGE_M, _MOST_POINTS = 0.5, 4_000
 _THIN_M = 0.6  # between the quartiles of the heights over one square metre; a wall has more
@@ -51,6 +51,8 @@ def roof_cover(wireframe: Wireframe, xyz: Array) -> float:
     low, high = (heights[np.cumsum(counts) - counts + np.rint(q * (counts - 1)).astype(int)] for q in (0.25, 0.75))
     is_sheet = (high - low < _THIN_M) & (low > np.percentile(wireframe.vertices[:, 2], 25) - _THIN_M)
     plan = _Plan(wireframe)
+    if not cv2.erode(plan.hull.view(np.uint8), _square(_NARROWEST_M)).any():
+        return 0.0  # the top of one wall
     return float(plan.around(xyz[is_sheet[cell_of]], 1.0)[plan.hull].mean())
 
 
