@@ -62,7 +62,7 @@ class Diagnostics:
     """Publishes a status each second, and at once when the problems change. A new problem is also logged."""
 
     def __init__(self, node: Node, part: str) -> None:
-        self._node, self._part, self._error = node, part, ""
+        self._node, self._part, self._has_erred = node, part, False
         self._publisher = node.create_publisher(message_type("diagnostic_msgs/DiagnosticArray"), "/diagnostics", 10)
         self._last: list[tuple[int, str]] = []
         self._published_s = 0.0
@@ -98,10 +98,10 @@ class Diagnostics:
                 and self._logged_s.setdefault(_kind(problem), self._published_s) == self._published_s
             ):
                 self._node.get_logger().error(problem.text)
-                self._error = problem.text
-        if self._error and not problems:
-            self._node.get_logger().info(f"{summary} again, after: {self._error}")
-            self._error = ""
+                self._has_erred = True
+        if self._has_erred and not problems:
+            self._node.get_logger().info(f"{summary}: the last error is over")
+            self._has_erred = False
         worst_first = sorted(problems, key=lambda problem: -problem.level)
         status = new(
             "diagnostic_msgs/DiagnosticStatus",

@@ -86,7 +86,9 @@ class WorldNode(Node):
         return self._frames.has_odom_frame and not (self._world.trajectory.has_had_odometry and self._world.is_posed)
 
     def _watch(self) -> None:
-        quiet_s = (self.get_clock().now().nanoseconds - self._heard_ns) / 1e9
+        if not (clock_ns := self.get_clock().now().nanoseconds):  # a bag has not begun
+            self._started_s = time.monotonic()
+        quiet_s = (clock_ns - self._heard_ns) / 1e9
         if self._world.cameras and self._heard_ns and quiet_s > _QUIET_S:
             before = self._world.health
             self._world.advance(self._world.time_s + quiet_s)
