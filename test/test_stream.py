@@ -1,16 +1,17 @@
 """A stream's stamps, poses and health."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from traffic3d_core import Pipeline, PipelineConfig, Stream, Traffic3DError
+from traffic3d_core import Camera, Pipeline, PipelineConfig, Stream, Traffic3DError
 from traffic3d_core import classes as c
 from traffic3d_core.frame import StampedFrame
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.geometry.poses import rigid
+from traffic3d_core.geometry.poses import pose_of, rigid
 from traffic3d_core.io.bags.types import new
 from traffic3d_core.io.messages.graph import pose_with_covariance
 
@@ -86,3 +87,19 @@ def test_a_mask_or_a_surface_that_cannot_be_used_is_refused(pipeline, shot, came
             Pipeline(PipelineConfig(ego_mask=tmp_path / name), pipeline.networks)(shot.rgb, camera)
     with pytest.raises(Traffic3DError, match="drivable must be"):
         PipelineConfig(drivable=("car",))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_sequence_through_any_camera_gives_finite_numbers(stream, shot, seed):
+    rng, time_s = np.random.default_rng(seed), 0.0
+    height, width = [(300, 700), (40, 700), (300, 40), (9, 12)][seed % 4]
+    camera = Camera.from_fov(width, height, rng.uniform(20, 100) if width > 40 else 15)
+    for index in range(6):
+        y, x = rng.integers(0, rng.choice([3, 80]), 2)
+        time_s += rng.choice([0.001, 0.03, 0.1, 1.5])
+        given = pose_of(rng.normal(0, rng.choice([0.01, 0.3, 30]), 6)) @ pose(index) if rng.random() < 0.6 else None
+        stream.pipeline.configure(replace(stream.pipeline.config, operating_point=rng.choice(["fast", "balanced"])))
+        scene = stream(shot.rgb[y : y + height, x : x + width], camera, time_s, given)
+        assert json.dumps(scene.to_dict(), allow_nan=False)
+        assert np.isfinite(np.vstack([scene.cloud.xyz, scene.obstacles, scene.free_ground])).all()
+        assert not (scene.depth <= 0).any()

@@ -49,6 +49,7 @@ class PipelineConfig:
     latency_budget_ms: float = setting(50.0, "How long the pipeline may take for a frame, under auto.", (1, 10_000))
     meshes: bool = setting(False, "Give each vehicle a mesh, which also takes its cuboid's place in the cloud.")
     tracking: bool = setting(True, "Give the road users of a sequence stable ids, filtered poses and velocities.")
+    motion: bool = setting(True, "While tracking, measure the camera's motion and the depth from the moving picture.")
     drivable: tuple[str, ...] = setting(("road", "sidewalk"), "Which of road, sidewalk and terrain may be free ground.")
     ego_mask: Path | None = setting(None, "An image of the camera's shape, white where it sees our own vehicle.")
 

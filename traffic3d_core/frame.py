@@ -22,3 +22,4 @@ class StampedFrame:
     """In its place, if the camera's height and tilt on the vehicle are not known: the pose of its ground frame."""
     base_from_camera: Array | None = None
     """The mounting that the TF tree gives, to check against the measured one."""
+    odom_frame_id: str = "odom"

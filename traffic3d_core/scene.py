@@ -103,6 +103,7 @@ class Motions:
     """N×3 metres a second, along the optical frame's axes."""
     covariance: Array
     kind: Literal["relative", "over_ground"]
+    parked_chance: Array | None = None
 
 
 class Node(NamedTuple):
@@ -263,6 +264,9 @@ class Scene(SceneGraph):
     """The camera's 4×4 pose; None when it is unknown."""
     is_pose_measured: bool
     """Whether that comes from the pictures, with an origin of its own, and not from odometry."""
+    odom_frame_id: str
+    camera_velocity: Array | None
+    """Metres a second along the optical frame's axes, and then radians a second about them; None when unknown."""
 
     @property
     def obstacles(self) -> Array:
@@ -315,6 +319,8 @@ class Scene(SceneGraph):
             graph["time_s"] = self.time_s
         if self.odom_from_camera is not None:
             graph["odom_from_camera"] = self.odom_from_camera.round(6).tolist()
+        if self.camera_velocity is not None:
+            graph["camera_velocity"] = self.camera_velocity.round(4).tolist()
         if self.meshes:
             faces = self.meshes.faces.tolist()
             for row, vertices in zip(self.meshes.node, self.mesh_vertices.round(4).tolist(), strict=True):

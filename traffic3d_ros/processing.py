@@ -36,7 +36,7 @@ class Processing:
         self._failure, self._operating_point, self._velocity, self._health = "", "", "", ""
         self._last_problems: list[Problem] = []
         self._time_s: float | None = None
-        self._repeats = 0
+        self._repeats, self._mounting = 0, ""
         self._busy_since_s: float | None = None
 
     def change(self, settings: NodeSettings, config: PipelineConfig) -> None:
@@ -71,12 +71,17 @@ class Processing:
         problems = [Problem(WARN, warning) for warning in scene.warnings]
         self._velocity = "none"
         if scene.motions:
-            self._velocity = f"relative: {ego.missing}" if ego.missing else "over the ground"
+            source = f"from the picture: {ego.missing}" if ego.missing else "from odometry"
+            is_relative = scene.motions.kind == "relative"
+            self._velocity = f"relative: {ego.missing}" if is_relative else f"over the ground, {source}"
             self._repeats, self._time_s = self._repeats + 1 if scene.time_s == self._time_s else 0, scene.time_s
             if ego.missing and ego.has_odometry:
-                problems.append(Problem(WARN, f"velocity is relative, because {ego.missing}"))
+                problems.append(Problem(WARN, f"the odometry is not used, because {ego.missing}"))
             if self._repeats > 3:
                 problems.append(Problem(WARN, "the images' stamps do not advance, so nothing can be tracked"))
+        if scene.ground:
+            pitch_deg, roll_deg = np.degrees(scene.ground.pitch_and_roll)
+            self._mounting = f"{scene.ground.height:.2f} m high, pitch {pitch_deg:.1f}°, roll {roll_deg:.1f}°"
         if scene.health != OK:
             problems.append(Problem(ERROR, EXPLANATIONS[scene.health]))
         elif scene.is_metric and scene.ground is None:
@@ -104,6 +109,7 @@ class Processing:
             "operating_point": self._operating_point or self.pipeline.config.operating_point,
             "health": self._health,
             "velocity": self._velocity,
+            "mounting": self._mounting,
             "input_rate_hz": f"{self.inputs.rate.hz:.1f}",
             "output_rate_hz": f"{self._done.hz:.1f}",
             "latency_median_ms": f"{usual_ms:.1f}",

@@ -208,7 +208,9 @@ def test_a_bag_without_tf_static_says_what_is_missing_and_topics_can_be_chosen(d
     main(["run", "drive", "--out", "out", "--topics", "scene_graph", "obstacles", "depth"])
     assert "/tf_static does not join base_link" in " ".join(capfd.readouterr().err.split())
     written = read_bag(Path("out/drive_traffic3d"))
-    assert set(written) == {"/tf", GRAPH, "/traffic3d/obstacles", "/traffic3d/depth"}
-    assert written[GRAPH][-1].nodes[0].velocity_kind == 1
-    main(["run", "drive", "--out", "mounted", "--mount-pose", "0", "0", "0"])
+    assert set(written) == {"/tf", GRAPH, "/traffic3d/obstacles", "/traffic3d/depth", "/traffic3d/camera_pose"}
+    measured = written["/traffic3d/camera_pose"][-1]
+    assert measured.header.frame_id == f"{measured.child_frame_id}_odom"
+    assert measured.twist.twist.linear.z == pytest.approx(8, rel=0.2)
+    main(["run", "drive", "--out", "mounted", "--mount-pose", "0", "0", "0", "--no-motion"])
     assert read_bag(Path("mounted/drive_traffic3d"))[GRAPH][-1].nodes[0].velocity_kind == 2

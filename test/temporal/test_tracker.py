@@ -23,14 +23,14 @@ def see(pipeline, shot, camera):
     """Makes the sight of cars at these places on the ground, given as x + iy, with 2% of range noise."""
     base, rng = pipeline.look(shot.rgb, camera), np.random.default_rng(0)
 
-    def make(places, yaw=0.0, ground=GROUND):
+    def make(places, yaw=0.0, ground=GROUND, label=c.CAR):
         count, places = len(places), np.array(places, complex)
         center = GROUND.to_camera(np.column_stack([places.real, places.imag, np.full(count, 0.75)]))
         size, rotation = np.tile(SIZE, (count, 1)), GROUND.rotations(np.full(count, yaw))
         box_2d = boxes.clip(boxes.outlines(boxes.corners(center, size, rotation), base.view.camera), base.view.camera)
         covariance = sight_covariance(sight_axes(center, GROUND), np.array([0.04, 0.005, 0.005]))
         center = center * rng.normal(1, 0.02, (count, 1))
-        objects = Primitives(np.full(count, c.CAR), np.full(count, 0.8), center, size, rotation, covariance, box_2d)
+        objects = Primitives(np.full(count, label), np.full(count, 0.8), center, size, rotation, covariance, box_2d)
         return replace(base, objects=objects, ground=replace(base.ground, plane=ground))
 
     return make
@@ -77,12 +77,12 @@ def test_with_odometry_a_parked_car_stands_still_while_we_turn(see):
 
 
 @pytest.mark.parametrize(("hidden_s", "is_kept"), [(0.8, True), (1.6, False)])
-def test_an_id_outlasts_a_short_occlusion_and_nothing_is_published_meanwhile(see, hidden_s, is_kept):
+def test_an_id_outlasts_a_short_occlusion_and_is_predicted_for_a_moment(see, hidden_s, is_kept):
     tracker, ids = Tracker(), []
     for t in np.arange(0, 3.5, 0.1):
         is_hidden = 1.45 < t < 1.45 + hidden_s
         ids.append(tracker.update(see([] if is_hidden else [25 + 1j * (8 - 4 * t)]), t).motions.id.tolist())
-        assert len(ids[-1]) == (not is_hidden)
+        assert len(ids[-1]) == (not is_hidden or t < 1.75)
     assert (ids[0] == ids[-1]) == is_kept
 
 
@@ -125,3 +125,31 @@ def test_a_tracked_scene_names_its_nodes_by_track_everywhere(pipeline, shot, cam
         "relative" if c.IS_OBJECT[k] else None for k in scene.primitives.label
     ]
     np.testing.assert_allclose(tracked.cloud.features, scene.cloud.features, atol=1e-3)
+
+
+def test_a_missed_track_moves_on_with_a_wider_covariance_and_a_lower_score(see):
+    tracker = Tracker()
+    for tenths in range(15):
+        last = tracker.update(see([20 + 1j * (4 - 0.4 * tenths)]), tenths / 10).objects
+    first, second = (tracker.update(see([]), time_s).objects for time_s in (1.5, 1.6))
+    assert level(second.center - last.center)[0].imag == pytest.approx(-0.8, abs=0.15)
+    assert last.score > first.score > second.score
+    assert np.trace(last.covariance[0]) < np.trace(first.covariance[0]) < np.trace(second.covariance[0])
+
+
+@pytest.mark.parametrize("velocity", [1.1j, 1.1, -1.1])
+def test_a_walker_at_ten_metres_reads_their_speed_and_faces_their_way(see, velocity):
+    tracker = Tracker()
+    for t in np.arange(0, 3, 0.1):
+        seen = tracker.update(see([10 + velocity * (t - 2)], np.angle(-velocity), label=c.PERSON), t, pose(0j, 0))
+    assert abs(level(seen.motions.velocity)[0] - velocity) < 0.25
+    assert level(seen.objects.rotation[:, :, 0])[0] == pytest.approx(velocity / 1.1, abs=0.2)
+
+
+def test_a_heading_that_flips_says_so_in_its_variance(see):
+    steady, flipping = Tracker(), Tracker()
+    for tenths in range(8):
+        sure = steady.update(see([20]), tenths / 10).objects
+        unsure = flipping.update(see([20], np.pi * (tenths % 2)), tenths / 10).objects
+    assert sure.heading_variance < 0.3**2
+    assert unsure.heading_variance > 2**2

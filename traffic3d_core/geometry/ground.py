@@ -47,6 +47,12 @@ class Ground:
         return -self.height * self.normal
 
     @property
+    def pitch_and_roll(self) -> tuple[float, float]:
+        """In radians, as `from_mounting` takes them."""
+        x, y, z = -self.normal
+        return float(np.arcsin(z)), float(np.arctan2(x, y))
+
+    @property
     def pose(self) -> Array:
         """The 4×4 pose of the camera in the ground frame."""
         return rigid(self.camera_from_ground.T, (0, 0, self.height))

@@ -6,6 +6,7 @@ import bisect
 from collections import deque
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -17,7 +18,28 @@ _REACH_S = 0.25  # how far a pose is extrapolated past the nearest one
 
 def rigid(rotation: Array, translation: Sequence[float] | Array) -> Array:
     """From a 3×3 rotation and a translation."""
-    return np.vstack([np.column_stack([rotation, translation]), (0, 0, 0, 1)])
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = rotation, translation
+    return pose
+
+
+def is_rigid(pose: Array) -> bool:
+    """Whether it is a finite 4×4 rotation and translation."""
+    if pose.shape != (4, 4) or not np.isfinite(pose).all():
+        return False
+    rotation = pose[:3, :3]
+    error = np.abs(np.append(rotation @ rotation.T - np.eye(3), pose[3] - (0, 0, 0, 1))).max()
+    return bool(error < 0.01 and np.linalg.det(rotation) > 0)
+
+
+def twist_of(pose: Array) -> Array:
+    """The translation of a pose, and then its rotation vector."""
+    return np.append(pose[:3, 3], cv2.Rodrigues(pose[:3, :3])[0])
+
+
+def pose_of(twist: Array) -> Array:
+    """The reverse."""
+    return rigid(cv2.Rodrigues(twist[3:])[0], twist[:3])
 
 
 class PoseBuffer:

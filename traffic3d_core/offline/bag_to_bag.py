@@ -11,15 +11,12 @@ import tyro
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.io.bags.camera import BagCamera, BagImage
-from traffic3d_core.io.bags.odometry import CAMERA_POSE_TOPIC
 from traffic3d_core.io.bags.reader import Bag, bag_name
 from traffic3d_core.io.bags.types import new, serialize
 from traffic3d_core.io.bags.writer import BagWriter, Serialised
 from traffic3d_core.io.drives import drive_files, written_drive
 from traffic3d_core.io.messages.camera import CameraFrame
-from traffic3d_core.io.messages.odometry import odometry_message
 from traffic3d_core.io.messages.outputs import OUTPUTS, VIEW_FRAME, Result, ground_frame_message
-from traffic3d_core.io.messages.transforms import header_message, stamp_ns
 from traffic3d_core.io.pictures import beside_birds_eye
 from traffic3d_core.offline.overlap import OverlappedStream
 from traffic3d_core.offline.results import Job, Outcome, outcome
@@ -52,6 +49,7 @@ class BagToBag:
             return Outcome(f"{job.bag}: already done, in {job.folder}")
         stream, frames, causes = OverlappedStream(job.config), 0, []
         unplaced: list[str] = []
+        warnings: list[str] = []
 
         def drop(_: BagImage, error: Traffic3DError) -> None:
             causes.append(str(error))
@@ -65,10 +63,8 @@ class BagToBag:
         def encode(image: BagImage, frame: CameraFrame, scene: Scene) -> _Encoded:
             result = Result(new, frame.header, frame.rgb, scene, frame.position)
             built = {"/tf": ground_frame_message(result, VIEW_FRAME)}
-            if (pose := result.scene.odom_from_camera) is not None and "points" in self.topics:
-                header = header_message(new, stamp_ns(frame.header), images.ego.frame_id)
-                built[CAMERA_POSE_TOPIC] = odometry_message(new, header, result.header.frame_id, pose)
-            built |= {f"/traffic3d/{name}": OUTPUTS[name].build(result) for name in OUTPUTS if name in self.topics}
+            names = [name for name in OUTPUTS if name in (*self.topics, "camera_pose")]
+            built |= {f"/traffic3d/{name}": OUTPUTS[name].build(result) for name in names}
             messages = [(topic, serialize(message)) for topic, message in built.items() if message]
             picture = beside_birds_eye(result.overlay, scene.to_dict(), scene.cloud) if self.with_video else None
             return _Encoded(image.record.time_ns, messages, result, picture)
@@ -83,9 +79,9 @@ class BagToBag:
                 for time_ns, messages, result, picture in stream.run(images, BagImage.decode, encode, drop, locate):
                     writer.write(time_ns, messages)
                     drive.add(frames, result.rgb, result.seen, picture)
-                    frames += 1
+                    frames, warnings = frames + 1, [f"{job.bag}: {warning}" for warning in result.seen.warnings]
                     advance(len(images))
                 note = images.no_odometry
                 if unplaced:
-                    note = f"{job.bag}: velocity is relative in {len(unplaced)} frames, because {unplaced[0]}"
-                return outcome(job, frames, causes, bag.damage, note if job.config.tracking else "")
+                    note = f"{job.bag}: the odometry is not used in {len(unplaced)} frames, because {unplaced[0]}"
+                return outcome(job, frames, causes, bag.damage, note if job.config.tracking else "", *warnings)

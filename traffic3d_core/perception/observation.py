@@ -35,6 +35,7 @@ class Observation:
     is_metric: bool = True
     """If not, it has only labels, for the proposal's geometry."""
     is_pose_measured: bool = False
+    camera_velocity: Array | None = None
     warnings: tuple[str, ...] = ()
 
     def on_ground(self, ground: GroundEstimate) -> Observation:
@@ -62,4 +63,6 @@ class Observation:
             frame_id=self.frame.frame_id,
             odom_from_camera=self.frame.odom_from_camera,
             is_pose_measured=self.is_pose_measured,
+            odom_frame_id=self.frame.odom_frame_id,
+            camera_velocity=self.camera_velocity,
         )

@@ -1,1 +1,1 @@
-"""The only state between frames: tracks of road users, and a steady ground."""
+"""All state between frames: the camera's motion and mounting, fused depth, and tracks."""

@@ -1,158 +1,166 @@
-"""Stable ids, filtered poses and velocities, and a steady ground."""
+"""Stable ids, and filtered poses and velocities."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
-from traffic3d_core.geometry.camera import Camera
+from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.perception.ground import GroundEstimate
+from traffic3d_core.perception.lift import cue_rows
 from traffic3d_core.perception.observation import Observation
 from traffic3d_core.scene import Motions, Primitives
 from traffic3d_core.temporal import filters
+from traffic3d_core.temporal.clock import Clock
+from traffic3d_core.temporal.flow import Flow
+from traffic3d_core.temporal.ground import GroundFilter
+from traffic3d_core.temporal.object_flow import object_shifts
+from traffic3d_core.temporal.odometry import OdometrySteps
 from traffic3d_core.temporal.tracks import Tracks
 
 FIRST_ID = 1000  # above any row, which is a static node's id
-_UNSEEN_S = 1.2  # a track waits so long to be seen again
-_LONGEST_GAP_S = 2.0
-_TILT_S, _HEIGHT_S = 0.25, 2.0  # time constants: a vehicle really pitches, but its camera keeps its height
-_ACCELERATION, _RELATIVE_ACCELERATION = 1.5, 3.0  # without odometry, our own braking and turning add to theirs
-_WALKING_MPS, _DRIVING_MPS, _ANY_RELATIVE_MPS = 2.0, 6.0, 10.0  # deviations of a new track's velocity
+_KEPT_S, _PUBLISHED_S = 1.2, 0.35  # how long a track that is not seen keeps its id, and is predicted
+_CONFIRMED_HITS, _SCORE_HALF_LIFE_S = 4, 0.3
+_ACCELERATION, _WALKING_ACCELERATION = 1.1, 0.4
+_RELATIVE_ACCELERATION = 3.0  # our own braking and turning add to theirs
+_WALKING_MPS, _DRIVING_MPS, _ANY_RELATIVE_MPS = 1.3, 6.0, 10.0  # deviations of a new track's velocity
 _SETTLED_MPS = 3.0
-_STANDING_SIGMAS = 2.0
+_AXIS_ERROR_RAD = 0.1
 
 
 class Tracker:
-    """Follows one camera's road users. Only those that a frame shows are in its scene."""
+    """Follows one camera's road users. A `Stream` has one, and gives it the motion that it measures."""
 
     def __init__(self) -> None:
-        self._next_id = FIRST_ID
+        self._next_id, self._clock = FIRST_ID, Clock()
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget all tracks. Their ids are not used again."""
         self._tracks: Tracks | None = None
-        self._time_s = -np.inf
-        self._camera: Camera | None = None
-        self._ground: Ground | None = None
-        self._grounds = 0  # seen so far: at first their plain mean is the better estimate
-        self._pose: tuple[complex, complex] | None = None
-        """The turn and the shift from the last ground frame to the odometry's."""
+        self._ground, self._odometry = GroundFilter(), OdometrySteps()
+        self._last_ground, self._was_over_ground = Ground.from_mounting(0), False
+        self._ego_velocity = np.zeros(2)
 
     def update(self, seen: Observation, time_s: float, odom_from_camera: Array | None = None) -> Observation:
-        """The observation, filtered. Given the camera's 4×4 pose, with z up, velocity is over the ground.
-
-        It starts afresh, with new ids, when time does not advance or jumps, or the camera changes.
-        """
+        """The observation, tracked without flow. Given the camera's 4×4 pose, velocity is over the ground."""
         if not seen.is_metric:
             return seen
-        seconds = time_s - self._time_s
-        if not 0 < seconds <= _LONGEST_GAP_S or seen.view.source != self._camera:
-            self._tracks = self._ground = None
-        self._time_s, self._camera = time_s, seen.view.source
-        ground = self._steadied(seen.ground, seconds)
-        pose = None if odom_from_camera is None else _level_pose(odom_from_camera, ground.plane)
-        turn, shift = pose or (1, 0)
-        objects = seen.objects
-        found = _detections(objects, seen.view.camera, ground.plane, time_s).moved(turn, shift)
-        known = found[:0] if self._tracks is None else self._predicted(self._tracks, seconds, pose, ground.plane)
-        shown = self._follow(known, found, is_over_ground=pose is not None).moved(1 / turn, -shift / turn)
-        self._pose = pose
-        motions = _motions(shown, ground.plane, is_over_ground=pose is not None)
-        return replace(seen.on_ground(ground), objects=_filtered(objects, shown, ground.plane), motions=motions)
+        seen = replace(seen, frame=replace(seen.frame, time_s=time_s, odom_from_camera=odom_from_camera))
+        if not (seconds := self._clock.tick(seen)):
+            self.restart()
+        seen = seen.on_ground(self._ground.update(seen.ground, seconds))
+        return self.follow(seen, seconds, self._odometry.update(seen.frame, seconds))
 
-    def _steadied(self, ground: GroundEstimate, seconds: float) -> GroundEstimate:
-        if not ground.is_seen:
-            return replace(ground, plane=self._ground or ground.plane)
-        plane = ground.plane
-        self._grounds = self._grounds + 1 if self._ground else 1
-        if self._ground:
-            tilt, rise = np.maximum(1 - np.exp(-seconds / np.array([_TILT_S, _HEIGHT_S])), 1 / self._grounds)
-            normal = self._ground.normal + tilt * (plane.normal - self._ground.normal)
-            plane = Ground(
-                normal / np.linalg.norm(normal), self._ground.height + rise * (plane.height - self._ground.height)
-            )
-        self._ground = plane
-        return replace(ground, plane=plane)
+    def follow(self, seen: Observation, seconds: float, step: Array | None, flow: Flow | None = None) -> Observation:
+        """`step` is the camera's 4×4 previous_from_current. Briefly missed tracks follow the detections' rows."""
+        ground, found = seen.ground.plane, Tracks.of(seen)
+        is_over_ground = step is not None or seen.frame.odom_from_camera is not None
+        turn, shift = 1 + 0j, np.zeros(2)
+        if step is not None:
+            level = ground.pose @ np.linalg.inv(self._last_ground.pose @ step)
+            turn, shift = np.exp(1j * np.arctan2(level[1, 0], level[0, 0])), level[:2, 3]
+            self._ego_velocity = -shift / seconds
+            if flow is not None and len(found):
+                found = found.with_flow(*object_shifts(seen, flow, step), -shift, seconds)
+        elif is_over_ground:  # the odometry has just come, or has jumped
+            shift = -self._ego_velocity * seconds
+        known = found[:0]
+        if self._tracks is not None:
+            known = self._predicted(self._tracks, seconds, turn, shift, ground, is_over_ground)
+        tracks = self._tracks = self._associated(known, found, seconds, is_over_ground)
+        self._last_ground, self._was_over_ground = (
+            ground,
+            step is not None or (is_over_ground and self._was_over_ground),
+        )
+
+        slopes = tracks.box_2d.reshape(-1, 2, 2) * (seen.view.camera.fx, seen.view.camera.fy)
+        whole = (slopes + (seen.view.camera.cx, seen.view.camera.cy)).reshape(-1, 4)
+        box_2d = boxes.clip(whole, seen.view.camera)
+        is_missed = (tracks.hits >= _CONFIRMED_HITS) & (tracks.unseen_s <= _PUBLISHED_S)
+        is_missed &= boxes.areas(box_2d) > 0.8 * np.abs(boxes.areas(whole))
+        is_missed &= boxes.ious(box_2d, seen.objects.box_2d).max(axis=1, initial=0) < 0.5
+        shown = np.flatnonzero((tracks.unseen_s == 0) | is_missed)
+        objects, motions = self._published(tracks[shown], box_2d[shown], ground, is_over_ground)
+        cues = np.vstack([seen.cues, cue_rows(len(shown) - len(found), seen.ground)])
+        return replace(seen, objects=objects, motions=motions, cues=cues)
+
+    def range_ratios(self) -> Array:
+        """Of the vehicles in view whose parallax is clear: the range if they are parked, over the detected one."""
+        assert self._tracks is not None
+        tracks = self._tracks
+        range_m = np.hypot(*tracks.state[:, :2].T)
+        is_clear = (
+            c.IS_VEHICLE[tracks.label] & (tracks.unseen_s == 0) & (tracks.anchor_variance < (0.05 * range_m) ** 2)
+        )
+        return np.hypot(*tracks.anchor[is_clear].T) / range_m[is_clear]
 
     def _predicted(
-        self, tracks: Tracks, seconds: float, pose: tuple[complex, complex] | None, ground: Ground
+        self, tracks: Tracks, seconds: float, turn: complex, shift: Array, ground: Ground, is_over_ground: bool
     ) -> Tracks:
-        """The tracks now, in the frame of `pose`, with their 2D boxes moved along."""
-        tracks = tracks[self._time_s - seconds - tracks.seen_at_s <= _UNSEEN_S]
-        (old_turn, old_shift), (turn, shift) = self._pose or (1, 0), pose or (1, 0)
-        before = (tracks.state[:, :2] @ (1, 1j) - old_shift) / old_turn
-        if (pose is None) != (self._pose is None):  # odometry came or went
-            tracks = tracks.moved(turn / old_turn, shift - turn * old_shift / old_turn)
-            tracks = tracks.with_velocity(np.zeros(2), np.full(len(tracks), _ANY_RELATIVE_MPS))
-        acceleration = _RELATIVE_ACCELERATION if pose is None else _ACCELERATION
+        """The tracks now, in this ground frame, with their 2D boxes moved along."""
+        tracks = tracks[tracks.unseen_s <= _KEPT_S]
+        old = self._last_ground.to_camera(np.column_stack([tracks.state[:, :2], tracks.rise]))
+        if is_over_ground != self._was_over_ground:  # our own motion has become known, or been lost
+            state = tracks.state + np.append([0, 0], self._ego_velocity) * (1 if is_over_ground else -1)
+            tracks = replace(tracks, state=state).with_velocity(
+                state[:, 2:] * (tracks.hits > 2)[:, None], np.full(len(tracks), _DRIVING_MPS)
+            )
+        acceleration = np.where(tracks.label == c.PERSON, _WALKING_ACCELERATION, _ACCELERATION)
+        acceleration = acceleration if is_over_ground else np.full(len(tracks), _RELATIVE_ACCELERATION)
+        tracks = tracks.moved(turn, shift)
         state, covariance = filters.predict(tracks.state, tracks.covariance, seconds, acceleration)
-        after = (state[:, :2] @ (1, 1j) - shift) / turn
-        old, new = (ground.to_camera(np.column_stack([p.real, p.imag, np.full(len(p), 0.8)])) for p in (before, after))
+        new = ground.to_camera(np.column_stack([state[:, :2], tracks.rise]))
         old[:, 2], new[:, 2] = np.maximum(old[:, 2], 2), np.maximum(new[:, 2], 2)
         # A box keeps its size in metres, and its place about the centre.
         box_2d = (tracks.box_2d * old[:, 2:] + np.tile((new - old)[:, :2], 2)) / new[:, 2:]
-        return replace(tracks, state=state, covariance=covariance, box_2d=box_2d)
+        return replace(tracks, state=state, covariance=covariance, box_2d=box_2d, unseen_s=tracks.unseen_s + seconds)
 
-    def _follow(self, known: Tracks, found: Tracks, is_over_ground: bool) -> Tracks:
-        """Match, update and begin tracks. Returns those of `found`, in its order."""
+    def _associated(self, known: Tracks, found: Tracks, seconds: float, is_over_ground: bool) -> Tracks:
+        """Match, update and begin tracks. Those of `found` come first, in its order."""
         rows, columns = known.match(found)
-        kept = known[rows].updated(found[columns], is_over_ground)
         fresh = np.delete(np.arange(len(found)), columns)
         begun = replace(found[fresh], id=self._next_id + np.arange(len(fresh)))
         self._next_id += len(fresh)
-        # Most things stand, or move with the traffic: without odometry, the others tell what that looks like.
+        kept = known[rows].updated(found[columns], seconds or 1, float(np.hypot(*self._ego_velocity)) * is_over_ground)
+        # Most things stand, or move with the traffic: if our motion is unknown, the others tell what that looks like.
         settled = kept.state[kept.covariance[:, 2, 2] + kept.covariance[:, 3, 3] < _SETTLED_MPS**2, 2:]
         usual = np.median(settled, axis=0) if len(settled) and not is_over_ground else np.zeros(2)
         deviation = np.where(begun.label == c.PERSON, _WALKING_MPS, _DRIVING_MPS)
-        begun = begun.with_velocity(
-            usual, deviation if is_over_ground or len(settled) else np.full(len(begun), _ANY_RELATIVE_MPS)
+        deviation = deviation if is_over_ground or len(settled) else np.full(len(begun), _ANY_RELATIVE_MPS)
+        tracks = Tracks.join([kept, begun.with_velocity(usual, deviation)])[np.argsort(np.append(columns, fresh))]
+        if is_over_ground:
+            tracks = tracks.with_measured_velocity(found).facing_their_way(self._ego_velocity)
+        return Tracks.join([tracks, known[np.delete(np.arange(len(known)), rows)]])
+
+    def _published(
+        self, tracks: Tracks, box_2d: Array, ground: Ground, is_over_ground: bool
+    ) -> tuple[Primitives, Motions]:
+        level, ego_velocity = ground.camera_from_ground[:, :2], self._ego_velocity * is_over_ground
+        parked = tracks.parked_chance(ego_velocity) * is_over_ground
+        xy, velocity = tracks.state[:, :2] * np.exp(tracks.range_bias)[:, None], tracks.state[:, 2:]
+        range_m = np.maximum(np.hypot(*xy.T), 0.1)
+        along = xy / range_m[:, None] @ level.T
+        own = (along[:, None] @ tracks.error @ along[..., None])[:, 0, 0]
+        gain = parked * own / (own + tracks.anchor_variance)
+        farther = 1 + gain * (np.hypot(*tracks.anchor.T) / range_m - 1)
+        rise = ground.height + farther * (tracks.rise - ground.height)
+        center = ground.to_camera(np.column_stack([xy * farther[:, None], rise]))
+        spread = tracks.speed_covariance(ego_velocity) + (parked * (1 - parked))[:, None, None] * filters.outer(
+            velocity
         )
-        self._tracks = Tracks.join([kept, begun, known[np.delete(np.arange(len(known)), rows)]])
-        return self._tracks[np.argsort(np.concatenate([columns, fresh]))]
-
-
-def _level_pose(odom_from_camera: Array, ground: Ground) -> tuple[complex, complex]:
-    forward, origin = (
-        odom_from_camera[:2, :3] @ ground.camera_from_ground[:, 0],
-        odom_from_camera[:2] @ (*ground.origin, 1),
-    )
-    return np.exp(1j * np.arctan2(forward[1], forward[0])), complex(*origin)
-
-
-def _detections(objects: Primitives, camera: Camera, ground: Ground, time_s: float) -> Tracks:
-    level = ground.camera_from_ground[:, :2]
-    xy, error, yaw = (
-        ground.to_ground(objects.center)[:, :2],
-        level.T @ objects.covariance @ level,
-        ground.azimuths(objects.rotation[:, :, 0]),
-    )
-    slopes = camera.rays(objects.box_2d.reshape(-1, 2, 2))[..., :2].reshape(-1, 4)
-    return Tracks.of(time_s, xy, error, yaw, objects.label, objects.score, objects.size, slopes)
-
-
-def _filtered(objects: Primitives, tracks: Tracks, ground: Ground) -> Primitives:
-    """Each slides along its ray to its track's range. The covariance stays a frame's, since much of the error does."""
-    measured = ground.to_ground(objects.center)
-    farther = np.clip(
-        np.linalg.norm(tracks.state[:, :2], axis=1) / np.maximum(np.linalg.norm(measured[:, :2], axis=1), 0.1), 0.5, 2
-    )
-    center = ground.to_camera(
-        np.column_stack([tracks.state[:, :2], ground.height + farther * (measured[:, 2] - ground.height)])
-    )
-    size = tracks.size[:, :3] / tracks.size[:, 3:]
-    return replace(objects, label=tracks.label, center=center, size=size, rotation=ground.rotations(tracks.yaw))
-
-
-def _motions(tracks: Tracks, ground: Ground, is_over_ground: bool) -> Motions:
-    velocity, covariance, level = tracks.state[:, 2:], tracks.covariance[:, 2:, 2:], ground.camera_from_ground[:, :2]
-    if is_over_ground:  # many things are parked, so a speed that noise could explain is drawn toward zero
-        evidence = (filters.squared_distances(velocity, covariance) / _STANDING_SIGMAS**2) ** 2
-        velocity = velocity * (evidence / (1 + evidence))[:, None]
-    up = np.outer(ground.normal, ground.normal) * 0.01
-    return Motions(
-        tracks.id,
-        velocity @ level.T,
-        level @ covariance @ level.T + up,
-        "over_ground" if is_over_ground else "relative",
-    )
+        spread = level @ spread @ level.T + 0.01 * np.outer(ground.normal, ground.normal)
+        # Much of a position's error lasts, so its covariance stays a frame's, and grows while it is predicted.
+        covariance = tracks.error + spread * tracks.unseen_s[:, None, None] ** 2
+        (yaw, flip_chance), size = tracks.heading(), tracks.size[:, :3] / tracks.size[:, 3:]
+        score = tracks.score * 0.5 ** (tracks.unseen_s / _SCORE_HALF_LIFE_S)
+        heading_variance = _AXIS_ERROR_RAD**2 + np.pi**2 * flip_chance
+        objects = Primitives(
+            tracks.label, score, center, size, ground.rotations(yaw), covariance, box_2d, heading_variance
+        )
+        kind: Literal["over_ground", "relative"] = "over_ground" if is_over_ground else "relative"
+        return objects, Motions(tracks.id, (1 - parked[:, None]) * velocity @ level.T, spread, kind, parked)

@@ -90,7 +90,7 @@ class BagCamera:
         odometry = BagOdometry(bag, options.odom_topic) if with_odometry else None
         self._odom_topics, self.ego = (odometry.topics, odometry.ego) if odometry else ([], OdometryReader(""))
         unchosen = odometry.unchosen if odometry else ""
-        self.no_odometry = unchosen and f"{bag.path}: velocity is relative until you {unchosen}"
+        self.no_odometry = unchosen and f"{bag.path}: the odometry is not used until you {unchosen}"
         """Why a bag's odometry is not used."""
         self.image_topic = find_image_topic(bag, options.image_topic)
         self._is_rectified = options.rectified or names_rectified_images(self.image_topic)

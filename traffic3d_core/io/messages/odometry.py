@@ -17,7 +17,8 @@ from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.geometry.poses import PoseBuffer, rigid
 from traffic3d_core.io.messages import New
 from traffic3d_core.io.messages.camera import CameraFrame
-from traffic3d_core.io.messages.transforms import components, look_up, matrix, pose, stamp_ns
+from traffic3d_core.io.messages.transforms import components, look_up, matrix, pose, stamp_ns, vector
+from traffic3d_core.scene import Scene
 
 MountPose = tuple[float, float, float]
 """The camera's x and y in metres, and its yaw in degrees, in the odometry's child frame."""
@@ -36,6 +37,22 @@ def odometry_message(new: New, header: Any, child_frame: str, parent_from_child:
     )
     placed = new("geometry_msgs/PoseWithCovariance", pose=at)
     return new("nav_msgs/Odometry", header=header, child_frame_id=child_frame, pose=placed)
+
+
+def camera_pose_message(new: New, header: Any, scene: Scene) -> Any:
+    """The Odometry of an image's optical frame, or None. A velocity that is unknown has a huge variance."""
+    if scene.odom_from_camera is None:
+        return None
+    parent = new("std_msgs/Header", stamp=header.stamp, frame_id=scene.odom_frame_id)
+    message = odometry_message(new, parent, header.frame_id, scene.odom_from_camera)
+    velocity, deviation = np.zeros(6), np.full(6, 1e3)
+    if scene.camera_velocity is not None:
+        velocity = scene.camera_velocity
+        deviation = np.repeat([0.05 + 0.05 * np.linalg.norm(velocity[:3]), 0.01], 3)  # nominal
+    linear, angular = (vector(new, part) for part in velocity.reshape(2, 3).tolist())
+    twist = new("geometry_msgs/Twist", linear=linear, angular=angular)
+    message.twist = new("geometry_msgs/TwistWithCovariance", twist=twist, covariance=np.diag(deviation**2).ravel())
+    return message
 
 
 class OdometryReader:
@@ -82,7 +99,7 @@ class OdometryReader:
         frame = self._in_optical_frame(frame)
         if (pose := self.odom_from_camera(frame.header, mount_pose)) is None:
             return frame
-        pose = pose @ rigid(np.eye(3), frame.position)
+        frame, pose = replace(frame, odom_frame_id=self.frame_id), pose @ rigid(np.eye(3), frame.position)
         if mount_pose:
             return replace(frame, odom_from_ground=pose @ LEVEL.T)
         return replace(frame, odom_from_camera=pose, base_from_camera=self.base_from_camera(frame.frame_id, None))

@@ -17,7 +17,7 @@ from traffic3d_core.io.messages.evidence import evidence_message
 from traffic3d_core.io.messages.graph import graph_message
 from traffic3d_core.io.messages.markers import markers_message
 from traffic3d_core.io.messages.meshes import meshes_message
-from traffic3d_core.io.messages.odometry import LEVEL, MADE_OPTICAL
+from traffic3d_core.io.messages.odometry import LEVEL, MADE_OPTICAL, camera_pose_message
 from traffic3d_core.io.messages.points import points_message, xyz_message
 from traffic3d_core.io.messages.transforms import transform_message
 from traffic3d_core.io.pictures import draw_overlay
@@ -82,6 +82,11 @@ OUTPUTS = {
         "vision_msgs/Detection3DArray",
         "The road users, with their nodes' ids",
         lambda r: detections_message(r.new, r.header, r.scene),
+    ),
+    "camera_pose": Output(
+        "nav_msgs/Odometry",
+        "The optical frame's pose and velocity, from odometry or [from the picture](motion.md)",
+        lambda r: camera_pose_message(r.new, r.header, r.scene),
     ),
     "obstacles": Output(
         "sensor_msgs/PointCloud2",

@@ -1,0 +1,67 @@
+"""Depth by triangulation, and the road's plane from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from traffic3d_core import classes as c
+from traffic3d_core.arrays import Array
+from traffic3d_core.geometry.ground import Ground
+from traffic3d_core.temporal.flow import Flow, cell_slopes, rotated_rays
+
+_OFF_LINE = 4.0  # a squared Mahalanobis distance from the epipolar line at which a match counts half
+_ROAD_AHEAD, _ROAD_ASIDE = 14.0, 3.0  # in camera heights
+_MIN_ROAD_CELLS = 40
+_ROUGHNESS = 0.02  # of the height
+_TILT_ERROR = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Parallax:
+    """What the motion alone says about each cell."""
+
+    inverse_depth: Array
+    information: Array
+    """One over its variance. It is zero where there is nothing to follow, and falls toward the point we head for."""
+
+    def scaled(self, factor: float) -> Parallax:
+        """For a step that is so many times as long."""
+        return Parallax(self.inverse_depth / np.float32(factor), self.information * np.float32(factor**2))
+
+
+def triangulate(flow: Flow, step: Array) -> Parallax:
+    """Least squares along each cell's epipolar line, as if it stood still. `step` is previous_from_current."""
+    (ax, ay, az), (tx, ty, tz) = rotated_rays(flow.cells, step[:3, :3]), step[:3, 3].tolist()
+    ex, ey, bx, by = tx - flow.x * tz, ty - flow.y * tz, flow.x * az - ax, flow.y * az - ay
+    wx, wy = flow.xx * ex + flow.xy * ey, flow.xy * ex + flow.yy * ey
+    information = np.maximum(wx * ex + wy * ey, 1e-6)
+    inverse_depth = (wx * bx + wy * by) / information
+    off_line = (ex * by - ey * bx) ** 2 * np.maximum(flow.xx * flow.yy - flow.xy**2, 0) / information
+    return Parallax(inverse_depth, information / (1 + off_line / _OFF_LINE))
+
+
+def fit_road(flow: Flow, parallax: Parallax, labels: Array, prior: Ground) -> tuple[Ground, float] | None:
+    """The plane of the near road, and the relative error of its height. Only the tilt of `prior` is believed."""
+    (x, y), (nx, ny, nz) = (slopes[:, ::2] for slopes in cell_slopes(flow.cells)), prior.normal.tolist()
+    drop = -(nx * x + ny * y + nz)
+    is_near = (labels[:, ::2] == c.ROAD) & (drop > 1 / _ROAD_AHEAD) & (np.abs(x) < _ROAD_ASIDE * drop)
+    rho, information = parallax.inverse_depth[:, ::2][is_near], parallax.information[:, ::2][is_near]
+    useful = (rho > 0) & (rho * rho * information > 1 / 0.3**2)
+    if np.count_nonzero(useful) < _MIN_ROAD_CELLS:
+        return None
+    rays = np.stack([x[is_near][useful], y[is_near][useful], np.ones(np.count_nonzero(useful))])
+    rho, drop, information = rho[useful], drop[is_near][useful], information[useful]
+    inverse_height = float(np.median(rho / drop))
+    plane, variance = -prior.normal * inverse_height, 1 / information + (_ROUGHNESS * inverse_height * drop) ** 2
+    tilt = (np.eye(3) - np.outer(prior.normal, prior.normal)) / (_TILT_ERROR * inverse_height) ** 2
+    for _ in range(3):
+        fit = 1 / (1 + (rho - plane @ rays) ** 2 / variance / 2)
+        weighted = rays * (fit * fit / variance / 20)  # neighbours share their patches, and so their errors
+        covariance = np.linalg.inv(weighted @ rays.T + tilt)
+        plane = covariance @ (weighted @ rho)
+    height = 1 / float(np.linalg.norm(plane))
+    if np.mean(fit) < 0.4:
+        return None
+    return Ground(-plane * height, height), float(np.sqrt(prior.normal @ covariance @ prior.normal)) * height
