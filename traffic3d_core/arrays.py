@@ -20,10 +20,10 @@ class Table:
     """A dataclass whose fields are arrays of one length, so that stages work on whole columns."""
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(getattr(self, next(iter(self.__dataclass_fields__))))
 
     def __getitem__(self: T, rows: Array | slice) -> T:
-        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+        return type(self)(*[getattr(self, name)[rows] for name in self.__dataclass_fields__])
 
     @classmethod
     def join(cls: type[T], tables: Sequence[T]) -> T:

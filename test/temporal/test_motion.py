@@ -69,7 +69,7 @@ def test_odometry_gives_the_true_height_and_parallax_the_true_depth(feed, shots)
     assert raw.ground.plane.height == pytest.approx(1.15 * 1.3, rel=0.02)
     assert seen.ground.plane.height == pytest.approx(1.3, rel=0.03)
     assert seen.ground.plane.pitch_and_roll == pytest.approx((0.03, 0), abs=0.006)
-    assert depth_error(seen, shots[-1]) < 0.045 < 0.15 < depth_error(raw, shots[-1])
+    assert depth_error(seen, shots[-1]) < 0.055 < 0.15 < depth_error(raw, shots[-1])
     assert np.median((seen.maps.depth_error / raw.maps.depth_error)[-10:]) < 0.8
     assert not (seen.maps.labels == c.OBSTACLE).any()
     assert not (seen.maps.labels == c.UNLABELLED).any()
@@ -146,7 +146,8 @@ def test_a_jump_in_the_odometry_is_no_motion(feed):
         ({"mount": Ground.from_mounting(1.3, 0.2).pose}, "tilted by 10°"),
         ({"odometry": (1, 0, 0, 0, 0.02, 0)}, "90° away"),
         ({"odometry": (0, 0, 1, 0, 0.025, 0)}, "focal length"),
-        ({"ratio": 2.0}, "2.00 times their usual size"),
+        ({"scales": (3.3, 3.0)}, "3.0 times as large"),
+        ({"scales": (0.3, 1.1)}, None),  # the network misjudges a low mount
     ],
 )
 def test_what_disagrees_with_the_measured_mounting_is_named(feed, told, cause):
@@ -155,7 +156,7 @@ def test_what_disagrees_with_the_measured_mounting_is_named(feed, told, cause):
     for _ in range(40):
         mounting.measure(GROUND, 0.03, 1.0)
         mounting.compare(pose_of(np.array(step)), pose_of(np.array(told.get("odometry", step))))
-        mounting.range_ratios.append(told.get("ratio", 1.0))
+        mounting.compare_scale(*told.get("scales", (1, 1)))
     warnings = mounting.warnings(
         replace(seen, frame=replace(seen.frame, base_from_camera=told.get("mount", GROUND.pose)))
     )

@@ -59,6 +59,7 @@ class DepthFusion:
         self._usual[:2] += -np.expm1(-seconds / _BIAS_S) * (1 - self._usual[:2])
         self.parallax = self._gathered(step, is_static, seconds)
         surface = cv2.LUT(maps.labels, _SURFACE)
+        surface[(surface > is_static)] = 2  # a piece of a moving lorry may be labelled as a wall
         usual = self._usual.take(surface)
         if self.parallax is None:
             return replace(maps, depth_m=maps.depth_m / usual)

@@ -9,11 +9,11 @@ from traffic3d_core.arrays import Array
 POSITION, VELOCITY = slice(0, 2), slice(2, 4)
 
 
-def predict(state: Array, covariance: Array, seconds: float, acceleration: Array) -> tuple[Array, Array]:
+def predict(state: Array, covariance: Array, seconds: float, acceleration: Array | float) -> tuple[Array, Array]:
     """N×4 and N×4×4, so much later. `acceleration` is the deviation of what a second adds to each one's rates."""
     step, shared = np.eye(4) + seconds * np.eye(4, k=2), seconds**2 / 2 * np.eye(4, k=2)
     noise = np.diag([seconds**3 / 3] * 2 + [seconds] * 2) + shared + shared.T
-    return state @ step.T, step @ covariance @ step.T + acceleration[:, None, None] ** 2 * noise
+    return state @ step.T, step @ covariance @ step.T + np.multiply.outer(np.square(acceleration), noise)
 
 
 def determinants(matrices: Array) -> Array:

@@ -68,10 +68,14 @@ def _local_mean(image: Array) -> Array:
     return cv2.blur(halve(image), _WINDOW)
 
 
+def _sample(image: Array, places: Array) -> Array:
+    return cv2.remap(image, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+
 def _warp(picture: Array, shift: Array) -> Array:
     """A picture at two pixels to a cell, read at each cell's own place plus a shift in cells."""
     places = cv2.scaleAdd(cv2.resize(shift, picture.shape[::-1]), 2, _pixel_grid(*picture.shape))
-    return cv2.remap(picture, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return _sample(picture, places)
 
 
 class FlowMatcher:
@@ -90,10 +94,9 @@ class FlowMatcher:
         """`expected` has slopes, like a `Flow`."""
         (x, y), fx, fy = cell_slopes(cells), cells.fx, cells.fy
         shift = cv2.merge([(expected[0] - x) * fx, (expected[1] - y) * fy])
-        rest = self._dis.calc(halve(grey), halve(_warp(previous, shift)), None)
-        shift = rest + cv2.remap(
-            shift, rest + _pixel_grid(*x.shape), None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
-        )
+        grid = _pixel_grid(*x.shape)
+        rest = self._dis.calc(halve(grey), _sample(halve(previous), grid + shift), None)
+        shift = rest + _sample(shift, grid + rest)
 
         gx, gy = (cv2.Sobel(grey, cv2.CV_32F, *order, ksize=1) for order in ((1, 0), (0, 1)))  # for a shift of a cell
         mean_x, mean_y = _local_mean(gx), _local_mean(gy)  # means are taken out, since the exposure may have changed
@@ -110,6 +113,6 @@ class FlowMatcher:
         noise = np.maximum(noise - dx * bx - dy * by, _SENSOR_NOISE**2)
 
         dx, dy = cv2.split(shift)
-        was_in_view = cv2.inRange(shift + _pixel_grid(*x.shape), (0.5, 0.5), (cells.width - 1.5, cells.height - 1.5))
+        was_in_view = cv2.inRange(shift + grid, (0.5, 0.5), (cells.width - 1.5, cells.height - 1.5))
         weight = was_in_view * np.float32(fx * fy / 255) / (noise / _SAMPLES + _BEST_CELLS**2 * (xx + yy))
         return Flow(cells, x + dx / fx, y + dy / fy, xx * weight, xy * weight, yy * weight)

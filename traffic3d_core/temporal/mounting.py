@@ -12,9 +12,9 @@ from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.perception.observation import Observation
 
-_KEPT, _MIN_TO_USE, _MIN_TO_WARN = 300, 5, 30  # steps
+_KEPT, _MIN_TO_USE, _MIN_TO_WARN = 300, 3, 30  # steps
 _MAX_ERROR = 0.15  # of one step's height
-_HEIGHT_TOLERANCE, _SCALE_TOLERANCE, _FOCAL_TOLERANCE, _ANGLE_TOLERANCE_DEG = 0.1, 0.3, 0.08, 4.0
+_HEIGHT_TOLERANCE, _SCALE_TOLERANCE, _FOCAL_TOLERANCE, _ANGLE_TOLERANCE_DEG = 0.1, 0.5, 0.08, 4.0
 _MIN_TURN_RAD, _MIN_TURNED_RAD = 0.005, 0.5
 
 
@@ -27,8 +27,7 @@ class Mounting:
         self._planes: deque[Array] = deque(maxlen=_KEPT)
         self._drifts_deg: deque[float] = deque(maxlen=_KEPT)
         self._turns: deque[tuple[float, float]] = deque(maxlen=_KEPT)
-        self.range_ratios: deque[float] = deque(maxlen=_KEPT)
-        """Of parked cars: the range by parallax over the range by their looks."""
+        self._log_scales: deque[float] = deque(maxlen=_KEPT)
         self._warnings: tuple[str, ...] = ()
         self._frames = 0
 
@@ -53,6 +52,10 @@ class Mounting:
         if theirs > _MIN_TURN_RAD:
             self._turns.append((ours, theirs))
 
+    def compare_scale(self, ground: float, uprights: float) -> None:
+        """How many times further than the network has them these are. A wrong scale shows in both."""
+        self._log_scales.append(sorted([np.log(ground), 0.0, np.log(uprights)])[1])
+
     def warnings(self, seen: Observation) -> tuple[str, ...]:
         """What disagrees. It is worked out afresh at every tenth call."""
         if self._frames % 10 == 0:
@@ -72,11 +75,8 @@ class Mounting:
         measured = f"the odometry puts the camera {self.ground.height:.2f} m above the road"
         if given_m and abs(np.log(self.ground.height / given_m)) > _HEIGHT_TOLERANCE:
             yield f"{measured}, and not the {given_m:.2f} m given: check the mount height and the odometry's scale"
-        if (
-            len(self.range_ratios) >= _MIN_TO_WARN
-            and abs(np.log(ratio := np.median(self.range_ratios))) > _SCALE_TOLERANCE
-        ):
-            yield f"the odometry makes parked cars {ratio:.2f} times their usual size: check its scale"
+        elif self._log_scales and abs(log_scale := np.median(self._log_scales)) > _SCALE_TOLERANCE:
+            yield f"the odometry makes the scene {np.exp(log_scale):.1f} times as large as it looks: check its scale"
         if mount is not None:
             if mount[2, 3] > self.ground.height * (1 + _HEIGHT_TOLERANCE) + 0.05:  # base_link may be above the road
                 yield f"{measured}, but /tf_static has it {mount[2, 3]:.2f} m above the vehicle's base"

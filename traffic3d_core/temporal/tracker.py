@@ -30,6 +30,7 @@ _RELATIVE_ACCELERATION = 3.0  # our own braking and turning add to theirs
 _WALKING_MPS, _DRIVING_MPS, _ANY_RELATIVE_MPS = 1.3, 6.0, 10.0  # deviations of a new track's velocity
 _SETTLED_MPS = 3.0
 _AXIS_ERROR_RAD = 0.1
+_CREEP = 0.3  # of our own speed
 
 
 class Tracker:
@@ -86,18 +87,10 @@ class Tracker:
         is_missed &= boxes.ious(box_2d, seen.objects.box_2d).max(axis=1, initial=0) < 0.5
         shown = np.flatnonzero((tracks.unseen_s == 0) | is_missed)
         objects, motions = self._published(tracks[shown], box_2d[shown], ground, is_over_ground)
-        cues = np.vstack([seen.cues, cue_rows(len(shown) - len(found), seen.ground)])
-        return replace(seen, objects=objects, motions=motions, cues=cues)
-
-    def range_ratios(self) -> Array:
-        """Of the vehicles in view whose parallax is clear: the range if they are parked, over the detected one."""
-        assert self._tracks is not None
-        tracks = self._tracks
-        range_m = np.hypot(*tracks.state[:, :2].T)
-        is_clear = (
-            c.IS_VEHICLE[tracks.label] & (tracks.unseen_s == 0) & (tracks.anchor_variance < (0.05 * range_m) ** 2)
+        cues = (
+            np.vstack([seen.cues, cue_rows(missed, seen.ground)]) if (missed := len(shown) - len(found)) else seen.cues
         )
-        return np.hypot(*tracks.anchor[is_clear].T) / range_m[is_clear]
+        return replace(seen, objects=objects, motions=motions, cues=cues)
 
     def _predicted(
         self, tracks: Tracks, seconds: float, turn: complex, shift: Array, ground: Ground, is_over_ground: bool
@@ -146,7 +139,9 @@ class Tracker:
         range_m = np.maximum(np.hypot(*xy.T), 0.1)
         along = xy / range_m[:, None] @ level.T
         own = (along[:, None] @ tracks.error @ along[..., None])[:, 0, 0]
-        gain = parked * own / (own + tracks.anchor_variance)
+        # Beside a slow camera, a creep that is too slow to measure would still spoil the parallax.
+        is_still = parked / (1 + (np.hypot(*velocity.T) / (_CREEP * np.hypot(*ego_velocity) + 0.01)) ** 4)
+        gain = is_still * own / (own + tracks.anchor_variance)
         farther = 1 + gain * (np.hypot(*tracks.anchor.T) / range_m - 1)
         rise = ground.height + farther * (tracks.rise - ground.height)
         center = ground.to_camera(np.column_stack([xy * farther[:, None], rise]))
@@ -163,4 +158,4 @@ class Tracker:
             tracks.label, score, center, size, ground.rotations(yaw), covariance, box_2d, heading_variance
         )
         kind: Literal["over_ground", "relative"] = "over_ground" if is_over_ground else "relative"
-        return objects, Motions(tracks.id, (1 - parked[:, None]) * velocity @ level.T, spread, kind, parked)
+        return objects, Motions(tracks.id, (1 - parked[:, None]) * velocity @ level.T, spread, kind, is_still)

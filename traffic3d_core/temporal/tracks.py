@@ -24,6 +24,7 @@ _RANGE_ERROR = 0.07  # which lasts, and makes a parked car seem to move by that 
 _MIN_SPEED_ERROR_MPS = 0.15
 _FLOW_ERROR, _MIN_FLOW_ERROR_MPS = 0.1, 0.6
 _PARKED_ODDS, _MOVING_MPS = 5.0, 6.0
+_CREEP_MPS = 0.65
 _PARALLAX_ERROR, _PARALLAX_DRIFT = 0.04, 0.02
 # Slow changes in a detection's error are no motion. As shares of its range, at rest and for each m/s of our own:
 _WANDER, _PERSON_WANDER = (0.02, 0.004), (0.03, 0.012)
@@ -136,7 +137,9 @@ class Tracks(Table):
             filters.squared_distances(velocity, each) + np.log(filters.determinants(each))
             for each in (standing, moving)
         ]
-        return _MAY_PARK[self.label] * expit(np.log(_PARKED_ODDS) + (cost[1] - cost[0]) / 2)
+        # A queue creeps, at speeds that the wide prior on moving would put down to noise.
+        excess = np.hypot(*velocity.T) / (_CREEP_MPS + 5 * _RANGE_ERROR * np.hypot(*ego_velocity))
+        return _MAY_PARK[self.label] * expit(np.log(_PARKED_ODDS) + (cost[1] - cost[0]) / 2) / (1 + excess**8)
 
     def moved(self, turn: complex, shift: Array) -> Tracks:
         """In another frame, where a position p is `turn * p + shift`."""

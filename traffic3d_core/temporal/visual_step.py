@@ -76,7 +76,7 @@ def solve_step(flow: Flow, inverse_depth: Array, is_static: Array, guess: Array)
         change = -(eu * ru + ev * rv) * slack
         ru, rv = ru + change * eu, rv + change * ev
         distance = ru * ru + rv * rv + change * change * stiffness
-        weight = 1 / (1 + distance / max(_OUTLIER, float(np.median(distance))))
+        weight = 1 / (1 + distance / max(_OUTLIER, np.sort(distance)[len(distance) // 2]))
         ju, jv = (np.vstack([_cross(turned, m), m * (prior + change)]) for m in (u, v))
         je = ju * eu + jv * ev
         hessian = (ju * weight) @ ju.T + (jv * weight) @ jv.T - (je * (weight * slack)) @ je.T
@@ -86,7 +86,9 @@ def solve_step(flow: Flow, inverse_depth: Array, is_static: Array, guess: Array)
             break
     before, after = (r @ ray + np.outer(t, prior) for r, t in ((guess[:3, :3], guess[:3, 3]), (rotation, shift)))
     turned, before, after = (points[:2] / np.maximum(points[2], 0.2) for points in (turned, before, after))
-    parallax, surprise = flow.cells.fx * np.median(np.linalg.norm([after - turned, after - before], axis=1), axis=1)
+    parallax, surprise = (
+        flow.cells.fx * np.sort(np.hypot(*np.stack([after - turned, after - before], axis=1)))[:, len(cell) // 2]
+    )
     return VisualStep(rigid(rotation, shift), float((distance < 2 * _OUTLIER).mean()), parallax, surprise)
 
 
