@@ -93,3 +93,25 @@ def test_bags_are_pooled_with_lidar_brought_through_tf_and_a_bad_one_is_named(tm
 def test_nothing_to_score_is_an_error(image_file, refusal):
     assert "no ground truth" in refusal("eval images . --out out")
     assert "is not a bag" in refusal("eval bag . --out out")
+
+
+def test_a_sequence_goes_through_a_stream_and_its_one_car_counts_once(tmp_path, write_files, scene, shot, refusal):
+    car = next(node for node in scene.nodes if node.label == "car" and node.box_2d[3] - node.box_2d[1] > 30)
+    label = "{} 7 Car 0 0 0 {} {} {} {} 1.5 1.6 4 0 1.6 18 1.57"
+    files = {
+        "calib/0003.txt": "P2: 540 0 410 0 0 540 185 0 0 0 1 0\nR_rect 1 0 0 0 1 0 0 0 1\nTr_velo_cam" + " 0" * 12,
+        "label_02/0003.txt": "\n".join(label.format(number, *car.box_2d) for number in range(4)),
+        "image_02/0003/000002.png": shot.rgb,
+    }
+    write_files({f"training/{name}": contents for name, contents in files.items()})
+    write_files({f"training/image_02/0003/00000{number}.png": shot.rgb for number in (0, 1, 3)})
+    broken = tmp_path / "training/image_02/0003/000002.png"
+    broken.write_bytes(broken.read_bytes()[:200])
+
+    main(["eval", "kitti-tracking", ".", "--out", "out", "--no-odometry"])
+    report = metrics(tmp_path / "out")
+    assert (report["frames"], len(report["skipped"]), report["metrics"]["car_recall"]["objects"]) == (3, 1, 1)
+    assert report["metrics"]["car_idf1"]["value"] > 0
+    main(["eval", "kitti-tracking", ".", "--out", "out", "--no-tracking"])
+    assert "car_idf1" not in metrics(tmp_path / "out")["metrics"]
+    assert "no sequence 0001, only 0003" in refusal("eval kitti-tracking . --out out --sequence 0001")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -14,8 +15,9 @@ from traffic3d_core.cli.console import console, errors, progress_bars
 from traffic3d_core.cli.jobs import run_jobs
 from traffic3d_core.cli.settings import Flat, Settings
 from traffic3d_core.config import PipelineConfig
-from traffic3d_core.datasets import SEQUENCES, Layout, load_frames
+from traffic3d_core.datasets import Layout, load_frames
 from traffic3d_core.datasets.frame import Frame
+from traffic3d_core.datasets.sequences import SEQUENCES, load_drives, sequence_of
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.evaluation.accuracy import (
     KNOWN_FOVS_DEG,
@@ -32,6 +34,7 @@ from traffic3d_core.evaluation.metrics import Metrics, read_metrics, summarise
 from traffic3d_core.evaluation.mounts import STREETS, mount_parts, streets_behind_a_car
 from traffic3d_core.evaluation.pixels import CITYSCAPES, SCHEMES
 from traffic3d_core.evaluation.report import check_report_replaceable, count_text, interval_text, write_report
+from traffic3d_core.evaluation.sequences import score_sequence, true_pose
 from traffic3d_core.evaluation.titles import group_of, title
 from traffic3d_core.evaluation.vehicles import fitted_parts
 from traffic3d_core.io.calibration_files import CameraOptions
@@ -39,6 +42,7 @@ from traffic3d_core.io.inputs import find_bags
 from traffic3d_core.offline.fleet import Cluster
 from traffic3d_core.offline.results import make_jobs
 from traffic3d_core.pipeline import Pipeline
+from traffic3d_core.stream import Stream
 
 _OF_RARER_GROUPS = re.compile("large_.*_(recall|precision)|rider_median_heading_error_deg")
 
@@ -49,6 +53,10 @@ class Choice:
 
     split: str | None = None
     """By default test for camvid, and val for the others."""
+    sequence: str | None = None
+    """Only this drive of the split, in kitti-tracking, kitti-raw or kitti-odometry."""
+    odometry: bool = True
+    """Tell the stream a drive's true poses. Without them, it measures its own motion."""
     half: Literal["first", "second"] | None = None
     """Only this half of the frames, by name: choose settings on one, and report the other."""
     trial: Literal["harms", "low-horizon"] | None = None
@@ -86,7 +94,7 @@ def evaluate(
     if dataset != "bag" and (camera, scorer, cluster) != (CameraOptions(fov=camera.fov), BagScorer(), Cluster()):
         raise Traffic3DError("a data set brings its own calibration: but for --fov, those options are for bags")
     if dataset in ("bag", "mounts") and choice != Choice():
-        raise Traffic3DError(f"--split, --half, --trial and --labelled-keypoints are for data sets, not for {dataset}")
+        raise Traffic3DError(f"options such as --split, --half and --trial are for data sets, not for {dataset}")
     if dataset == "mounts":
         source, scores = "simulated mounts, with their heights given", _score_mounts(Pipeline(settings))
     elif root is None:
@@ -115,30 +123,44 @@ def _score_mounts(pipeline: Pipeline) -> Scores:
         return Scores([], [mount_parts(pipeline, street, ahead) for street, ahead in streets])
 
 
+def _chosen(layout: Layout, root: Path, split: str, choice: Choice) -> list[Frame]:
+    if layout not in SEQUENCES and (choice.sequence or not choice.odometry):
+        raise Traffic3DError(f"--sequence and --no-odometry are for {', '.join(SEQUENCES)}, not for {layout}")
+    frames = load_frames(layout, root, split)
+    if choice.sequence:
+        if choice.sequence not in (known := sorted(set(map(sequence_of, frames)))):
+            raise Traffic3DError(f"the {split} split has no sequence {choice.sequence}, only {', '.join(known)}")
+        frames = [frame for frame in frames if sequence_of(frame) == choice.sequence]
+    if choice.half:
+        frames, middle = sorted(frames, key=lambda frame: frame.name), (len(frames) + 1) // 2
+        frames = frames[:middle] if choice.half == "first" else frames[middle:]
+    return frames
+
+
 def _score_data_set(
     layout: Layout, root: Path, choice: Choice, settings: PipelineConfig, fov_deg: float
 ) -> tuple[str, Scores]:
     split = choice.split or ("test" if layout == "camvid" else "val")
-    frames = load_frames(layout, root, split)
-    if choice.half:
-        frames, middle = sorted(frames, key=lambda frame: frame.name), (len(frames) + 1) // 2
-        frames = frames[:middle] if choice.half == "first" else frames[middle:]
-    notes = (layout, split, choice.half and f"{choice.half} half", choice.trial)
+    frames, half = _chosen(layout, root, split, choice), choice.half and f"{choice.half} half"
+    notes = (layout, split, choice.sequence, half, choice.trial, None if choice.odometry else "no odometry")
     source = f"{root.resolve().name} ({', '.join(filter(None, notes))})"
     with progress_bars() as progress:
         shown = progress.track(frames, description="frames")
         if choice.labelled_keypoints:
             return f"the labelled keypoints of {source}", Scores([], fitted_parts(shown))
-        pipeline = Pipeline(settings)
+        pipeline, scores = Pipeline(settings), Scores([])
         if choice.trial:
-            scores = Scores([])
             scores.frames += [TRIALS[choice.trial](pipeline, *each) for each in pictured(shown, scores, fov_deg)]
-            return source, scores
-
-        def sequence_of(frame: Frame) -> str | None:
-            return frame.name.rpartition("_")[0] if layout in SEQUENCES else None
-
-        return source, score_frames(pipeline, shown, SCHEMES.get(layout, CITYSCAPES), fov_deg, sequence_of)
+        elif layout not in SEQUENCES:
+            scores = score_frames(pipeline, shown, SCHEMES.get(layout, CITYSCAPES), fov_deg)
+        elif not settings.tracking:
+            scores = score_frames(pipeline, shown, CITYSCAPES, sequence_of=sequence_of)
+        else:
+            advance = partial(progress.advance, progress.add_task("frames", total=len(frames)))
+            for name, moments in load_drives(layout, root, frames).items():
+                stream = Stream(settings, pipeline.networks)
+                score_sequence(stream, moments, name, scores, true_pose if choice.odometry else None, advance)
+    return source, scores
 
 
 def _headlines(metrics: Metrics) -> Table:

@@ -15,6 +15,7 @@ from traffic3d_core.datasets.cityscapes import cityscapes
 from traffic3d_core.datasets.folder import folder, images
 from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.datasets.kitti import kitti_object, kitti_semantics, kitti_tracking
+from traffic3d_core.datasets.kitti_odometry import kitti_odometry
 from traffic3d_core.datasets.kitti_raw import kitti_raw
 from traffic3d_core.datasets.obstacles import obstacles
 from traffic3d_core.datasets.rigs import rigs
@@ -24,6 +25,7 @@ Layout = Literal[
     "kitti",
     "kitti-tracking",
     "kitti-raw",
+    "kitti-odometry",
     "kitti-semantics",
     "cityscapes",
     "camvid",
@@ -42,6 +44,7 @@ _READERS: dict[Layout, Callable[[Path, str], Iterator[Frame]]] = {
     "kitti": kitti_object,
     "kitti-tracking": kitti_tracking,
     "kitti-raw": kitti_raw,
+    "kitti-odometry": kitti_odometry,
     "kitti-semantics": kitti_semantics,
     "cityscapes": cityscapes,
     "camvid": camvid,
@@ -55,8 +58,6 @@ _READERS: dict[Layout, Callable[[Path, str], Iterator[Frame]]] = {
     "folder": folder,
     "images": images,
 }
-SEQUENCES = ("kitti-tracking", "kitti-raw")
-"""The layouts whose frames are named SEQUENCE_NUMBER, and whose objects keep their tracks from frame to frame."""
 
 
 @contextmanager

@@ -31,3 +31,10 @@ def odometry_moments(root: Path, sequence: str) -> Iterator[Moment]:
             f"{sequence}_{image.stem}", partial(read_image, image), Camera(*image_size(image), fx, fy, cx, cy)
         )
         yield Moment(START_NS + index * PERIOD_NS, frame, motion)
+
+
+def kitti_odometry(root: Path, split: str) -> Iterator[Frame]:
+    """`sequences/SEQUENCE/{image_0,calib.txt}` and `poses/SEQUENCE.txt`."""
+    for poses in sorted(root.glob("poses/*.txt")):
+        if (root / "sequences" / poses.stem).is_dir():
+            yield from (moment.frame for moment in odometry_moments(root, poses.stem))

@@ -64,7 +64,12 @@ def raw_drive(drive: Path) -> Iterator[Frame]:
         yield frame
 
 
+def raw_drives(root: Path) -> list[Path]:
+    """The drives' folders in the whole set, a date or a drive."""
+    return sorted(path.parent for depth in ("", "*/", "*/*/") for path in root.resolve().glob(f"{depth}image_02"))
+
+
 def kitti_raw(root: Path, split: str) -> Iterator[Frame]:
     """`DATE/calib_*.txt` and `DATE/DRIVE_sync/{image_02,velodyne_points,tracklet_labels.xml}`; or a date or drive."""
-    for images in sorted(path for depth in ("", "*/", "*/*/") for path in root.glob(f"{depth}image_02")):
-        yield from raw_drive(images.parent)
+    for drive in raw_drives(root):
+        yield from raw_drive(drive)

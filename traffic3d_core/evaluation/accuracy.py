@@ -177,7 +177,9 @@ def frame_parts(
     return parts, float(sum(result[1] for result in results)), "; ".join(result[2] for result in results)
 
 
-def pictured(frames: Iterable[Frame], scores: Scores, fov_deg: float) -> Iterator[tuple[Frame, Array, Camera]]:
+def pictured(
+    frames: Iterable[Frame], scores: Scores, fov_deg: float = NOMINAL_FOV_DEG
+) -> Iterator[tuple[Frame, Array, Camera]]:
     """Each frame with its picture and camera. One that cannot be read is noted in `scores`, and costs only itself."""
     for frame in frames:
         try:

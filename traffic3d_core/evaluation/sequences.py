@@ -14,7 +14,7 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.drives import Moment
 from traffic3d_core.datasets.frame import Annotations
-from traffic3d_core.evaluation.accuracy import Scores, frame_parts, with_camera
+from traffic3d_core.evaluation.accuracy import Scores, frame_parts, pictured
 from traffic3d_core.evaluation.objects import GROUPS, Matching
 from traffic3d_core.evaluation.pixels import CITYSCAPES
 from traffic3d_core.evaluation.statistics import Part, median, ratio, share
@@ -121,8 +121,8 @@ def score_sequence(
     """Add one drive's frames to `scores`. `odometry` gives the pose that the stream is told, if any."""
     pipeline, paths, identities = stream.pipeline, _TruePaths(moments), []
     last: tuple[Array | None, Array | None] = None, None
-    for moment in moments:
-        frame, (rgb, camera), pose = moment.frame, with_camera(moment.frame), true_pose(moment)
+    for moment, (frame, rgb, camera) in ((m, read) for m in moments for read in pictured([m.frame], scores)):
+        pose = true_pose(moment)
         stamps = [time.perf_counter()]
         seen = pipeline.observe(StampedFrame(rgb, camera, moment.time_ns / 1e9, name, odometry and odometry(moment)))
         stamps.append(time.perf_counter())
