@@ -121,6 +121,26 @@ def test_a_bank_is_an_obstacle_though_it_is_grass(empty):
     ).sum()
 
 
+@pytest.mark.parametrize("grade", [0.08, -0.04])
+def test_on_a_slope_free_ground_follows_the_road_and_a_thing_is_marked_where_it_stands(empty, grade):
+    """The road bends 10 m ahead, between verges of grass, and the depth is as sure as parallax makes it."""
+    rise, ray = Terrain(empty, LEVEL).rise, (empty.cells.cx - np.arange(208)) / empty.cells.fx
+    depth_m = np.where(rise < -0.16, -1.6 / rise, (1.6 + 10 * grade) / np.maximum(grade - rise, 0.005))
+    labels = np.select([depth_m > 100, np.abs(ray * depth_m) > 4], [c.SKY, c.TERRAIN], c.ROAD).astype(np.uint8)
+    logits = 10 * np.eye(c.BONNET, dtype=np.float32)[labels].transpose(2, 0, 1)
+    maps = replace(empty, labels=labels, logits=logits, depth_m=depth_m.astype(np.float32), depth_error=0 * rise + 0.03)
+    marks, free, _ = told(maps)
+    assert len(marks) == 0
+    assert straight_ahead(free).max() > 25
+    near = free[free[:, 0] < 28]
+    np.testing.assert_allclose(near[:, 2], grade * np.maximum(near[:, 0] - 10, 0), atol=0.2)
+    foot = np.abs(depth_m[:, 102] - 20).argmin()
+    labels[foot - 2 : foot + 1, 101:105] = c.OBSTACLE
+    marks, free, _ = told(maps)
+    assert marks[:, 0] == pytest.approx(20, rel=0.1)
+    assert 15 < straight_ahead(free).max() < 20
+
+
 def test_with_no_ground_in_view_what_is_overhead_is_still_no_obstacle(empty):
     wall = replace(empty, labels=np.full_like(empty.labels, c.BUILDING), depth_m=np.full_like(empty.depth_m, 20))
     wall = replace(wall, camera=Camera(832, 384, 300, 300, 410, 185))

@@ -42,36 +42,43 @@ def _slopes(cells: Camera, plane: Ground) -> Array:
     return np.arange(slopes.min(), slopes.max(), 0.95 * np.hypot(*plane.normal[:2]) / cells.fx)
 
 
-def _distances(cells: Camera, plane: Ground) -> Array:
+def _distances(terrain: Terrain) -> Array:
     """Ahead, nearest first, and so close that no row of cells lies between two."""
+    cells, plane = terrain.maps.cells, terrain.plane
     rolled = abs(plane.normal[0] / plane.normal[1]) * cells.width * cells.fy / cells.fx
     rows = np.arange(cells.height + rolled, -rolled - 1, -0.8)
     ahead, _, up = (cells.rays(np.column_stack([np.full_like(rows, cells.cx), rows])) @ plane.camera_from_ground).T
-    ahead_m = plane.height * ahead[up < 0] / -up[up < 0]
+    ahead_m = ahead * terrain.ground_depths(up)
     return ahead_m[(ahead_m > _MIN_AHEAD_M) & (ahead_m < MAX_RANGE_M)]
 
 
-def _look_up(picture: Array, cells: Camera, plane: Ground, ahead_m: Array, slopes: Array) -> Array:
+def _heights(terrain: Terrain, ahead_m: Array) -> Array:
+    """Of the ground over the plane, at these distances."""
+    return terrain.ground_heights(terrain.plane.origin[2] + terrain.plane.camera_from_ground[2, 0] * ahead_m)
+
+
+def _look_up(picture: Array, terrain: Terrain, ahead_m: Array, slopes: Array) -> Array:
     """What the picture has at each distance (row) along each bearing (column)."""
-    forward, left, _ = (cells.matrix @ plane.camera_from_ground).T
+    forward, left, up = (terrain.maps.cells.matrix @ terrain.plane.camera_from_ground).T
+    rise = (_heights(terrain, ahead_m) - terrain.plane.height) / ahead_m
     along = (forward[:, None] + left[:, None] * slopes).astype(np.float32)
-    u, v, w = along[:, None] + (cells.matrix @ plane.origin / ahead_m[:, None]).T.astype(np.float32)[..., None]
+    u, v, w = along[:, None] + (up[:, None] * rise).astype(np.float32)[..., None]
     np.maximum(w, 1e-6, out=w)
     return cv2.remap(picture, u / w, v / w, cv2.INTER_NEAREST, borderValue=(_OUT_OF_VIEW,))
 
 
 def free_ground(terrain: Terrain, drivable: Sequence[int], obstacles: Array) -> tuple[Array, Array]:
-    """N×3 points on the plane, and the label of each.
+    """N×3 points on the ground, and the label of each.
 
     A costmap frees everything between the camera and a free point. So a bearing is free only from the
     nearest ground in view up to the first cell that is not surely drivable, or the first of the `obstacles`.
     """
     cells, plane = terrain.maps.cells, terrain.plane
-    slopes, ahead_m = _slopes(cells, plane), _distances(cells, plane)
+    slopes, ahead_m = _slopes(cells, plane), _distances(terrain)
     if not len(slopes) > 1 or not len(ahead_m):
         return NO_POINTS
     picture = _sure_labels(terrain.maps, drivable)
-    seen = _look_up(picture, cells, plane, ahead_m, slopes)
+    seen = _look_up(picture, terrain, ahead_m, slopes)
     is_hidden = seen == _OUT_OF_VIEW
     stops = (seen == c.UNLABELLED) | (is_hidden & np.logical_or.accumulate(~is_hidden))
     # The last distance that was seen to be free, and not the first that was not: far ones are metres apart.
@@ -83,7 +90,9 @@ def free_ground(terrain: Terrain, drivable: Sequence[int], obstacles: Array) -> 
     end_m = cv2.erode(end_m[None], np.ones((1, 3), np.uint8))[0, ::2] * (1 - _SHORT_BY)
 
     ahead_m, slopes = np.exp(np.arange(np.log(ahead_m[0]), np.log(MAX_RANGE_M), np.log(_STEP))), slopes[::2]
-    labels = _look_up(picture, cells, plane, ahead_m, slopes)
+    labels = _look_up(picture, terrain, ahead_m, slopes)
     row, column = np.nonzero((labels < _OUT_OF_VIEW) & (ahead_m[:, None] < end_m))
     x = ahead_m[row]
-    return plane.to_camera(np.column_stack([x, x * slopes[column], np.zeros_like(x)])), labels[row, column]
+    return plane.to_camera(np.column_stack([x, x * slopes[column], _heights(terrain, ahead_m)[row]])), labels[
+        row, column
+    ]

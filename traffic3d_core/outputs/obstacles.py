@@ -14,8 +14,8 @@ from traffic3d_core.outputs.things import place_things
 from traffic3d_core.perception.maps import Maps
 from traffic3d_core.scene import Primitives
 
-_HEIGHTS_M = (0.1, 3.0)
-_BANK_M = 0.4  # terrain that is so high over the plane cannot be driven onto
+_HEADROOM_M = 3.0
+_BANK_M = 0.4  # terrain that is so high over the road cannot be driven onto
 _EDGE_RATIO = 1.05
 _UNSEEN_TILT = 0.2  # how wrong a plane that was only assumed may be, as a slope
 _SPREAD = np.array([0, -0.5, 0.5], np.float32)  # standard deviations of depth, for neighbouring cells in turn
@@ -32,11 +32,13 @@ def _surfaces(terrain: Terrain, has_ground: bool) -> tuple[Array, Array, Array]:
     nearest_m = cv2.erode(np.where(stands, depth_m, np.float32(np.inf)), np.ones((1, 3), np.uint8))
     stands &= depth_m / _EDGE_RATIO < nearest_m
     if has_ground:
-        height_m = rise * depth_m + np.float32(terrain.plane.height)
-        is_bank = (labels == c.TERRAIN) & (height_m > _BANK_M)
-        level_m = np.minimum(terrain.plane_depths(rise), depth_m) * (c.IS_GROUND.take(labels) & ~is_bank)
-        least_m = np.maximum.accumulate(level_m[::-1])[::-1]
-        stands = (stands | is_bank) & (height_m < 2 * _HEIGHTS_M[1])
+        is_bank = labels == c.TERRAIN
+        is_bank[is_bank] = terrain.heights(rise[is_bank], depth_m[is_bank]) > _BANK_M
+        is_level = c.IS_GROUND.take(labels) & ~is_bank
+        least_m[is_level] = np.minimum(terrain.ground_depths(rise[is_level]), depth_m[is_level])
+        least_m = np.maximum.accumulate(least_m[::-1])[::-1]
+        stands |= is_bank
+    stands &= depth_m < 1.2 * MAX_RANGE_M
     row, column = np.nonzero(stands)
     spread = 1 + _SPREAD[(row + column) % len(_SPREAD)] * np.minimum(maps.depth_error[2 * row, column], 0.3)
     return 2 * row, column, np.maximum(depth_m[row, column] * spread, least_m[row, column])
@@ -70,12 +72,9 @@ def obstacles(terrain: Terrain, has_ground: bool, users: Primitives) -> tuple[Ar
     maps, plane = terrain.maps, terrain.plane
     surfaces, things = _surfaces(terrain, has_ground), place_things(terrain, has_ground)[1:]
     row, column, depth_m = (np.concatenate(pair) for pair in zip(surfaces, things, strict=True))
-    label, height_m = maps.labels[row, column], plane.height + terrain.rise[row, column] * depth_m
-    if has_ground:
-        keep = (height_m < _HEIGHTS_M[1]) & ((height_m > _HEIGHTS_M[0]) | (label == c.OBSTACLE))
-    else:
-        keep = height_m < _HEIGHTS_M[1] + _UNSEEN_TILT * depth_m
-    keep = np.flatnonzero(keep & (depth_m < MAX_RANGE_M))
+    headroom_m = _HEADROOM_M + (not has_ground) * _UNSEEN_TILT * depth_m
+    keep = (terrain.heights(terrain.rise[row, column], depth_m) < headroom_m) & (depth_m < MAX_RANGE_M)
+    row, column, depth_m = row[keep], column[keep], depth_m[keep]
     outline, outline_label = _near_sides(users, maps, plane)
-    xyz = np.vstack([maps.cell_rays(row[keep], column[keep]) * depth_m[keep, None], outline])
-    return xyz, np.concatenate([label[keep], outline_label.astype(np.uint8)])
+    xyz = np.vstack([maps.cell_rays(row, column) * depth_m[:, None], outline])
+    return xyz, np.concatenate([maps.labels[row, column], outline_label.astype(np.uint8)])

@@ -44,7 +44,7 @@ def place_things(terrain: Terrain, has_ground: bool) -> ThingCells:
         is_lowest = np.append((np.diff(row) != 1) | (np.diff(column) != 0), True)
         foot = row[is_lowest][np.cumsum(is_lowest) - is_lowest]
         half_cell = terrain.plane.normal[1] / (2 * maps.cells.fy)
-        foot_m = terrain.plane_depths(terrain.rise[foot, column] + half_cell)
+        foot_m = terrain.ground_depths(terrain.rise[foot, column] + half_cell)
         is_rooted = c.IS_GROUND[maps.labels[np.minimum(foot + 1, len(is_thing) - 1), column]]
         is_rooted &= foot_m < _MAX_FOOT_RATIO * maps.depth_m[foot, column]
         nearest_m = np.full(count, np.inf)
