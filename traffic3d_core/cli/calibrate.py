@@ -53,7 +53,7 @@ def _pictures(path: Path) -> Iterator[Array]:
             raise Traffic3DError(f"its frames are {first} and also {size}, and must be one camera's")
         yield rgb
     if first is None:
-        raise Traffic3DError("it holds no image")
+        raise Traffic3DError("it holds no image: give a video, or a folder of its frames")
 
 
 def _summary(found: SelfCalibration) -> str:
