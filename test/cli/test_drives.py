@@ -15,6 +15,7 @@ from traffic3d_core.cli.main import main
 from traffic3d_core.geometry.poses import rigid
 from traffic3d_core.io.files import claimed
 from traffic3d_core.io.video import read_video
+from traffic3d_core.scene import Motions
 from traffic3d_core.simulation.approach import approach
 from traffic3d_core.temporal.following import Follower
 
@@ -74,6 +75,15 @@ def test_our_path_follows_our_own_motion(scene, shot, curvature, looks_back, lea
     assert (following.lead_id, following.ego_speed_mps) == (lead, pytest.approx(10, rel=0.01))
     if lead == 0:
         assert (following.gap_m, following.headway_s) == pytest.approx((20, 2), rel=0.01)
+
+
+@pytest.mark.parametrize(("speed_mps", "lead"), [(0, None), (9, 1000)])
+def test_a_far_car_at_the_edge_of_our_path_counts_only_if_it_drives(scene, shot, speed_mps, lead):
+    ground = scene.ground_frame
+    car = replace(scene.primitives[:1], label=np.array([c.CAR]), center=ground.to_camera(np.array([[42, 1.2, 0.75]])))
+    velocity = speed_mps * ground.camera_from_ground.T[:1]
+    motions = Motions(np.array([1000]), velocity, np.eye(3)[None], "over_ground")
+    assert Follower().update(shot.rgb, replace(scene, primitives=car, motions=motions, time_s=0)).lead_id == lead
 
 
 def test_a_rerun_leaves_no_stale_file_and_takes_nothing_else(shot, refusal):

@@ -16,6 +16,7 @@ from traffic3d_core.scene import Scene
 _IS_FOLLOWED = c.any_of(c.CAR, c.TRUCK, c.BUS, c.TRAIN, c.MOTORCYCLE, c.BICYCLE, c.RIDER)
 _HALF_PATH_M, _MOST_HALF_WIDTH_M, _FARTHEST_M, _MOST_TURN_RAD = 0.9, 0.7, 80.0, 0.8
 _MOVING_MPS, _LONGEST_S = 0.5, 30.0  # past these, a headway and a time to collision are noise
+_DRIVING_MPS, _STANDING_WITHIN_M = 2.0, 50.0
 _WINDOW_S, _SHORTEST_S = 0.6, 0.25  # over which our motion and the vehicle's growth are measured
 _PATCH_PX, _MARGIN, _LEAST_CORRELATION = 72, 1.5, 0.9
 
@@ -123,6 +124,11 @@ class Follower:
         ahead, aside = np.angle(around) / bend, (1 - np.abs(around)) / bend
         # By its centre: the box of a long vehicle beside us is often too wide, or turned into our path.
         reach = _HALF_PATH_M + np.minimum(users.size[:, 1] / 2, _MOST_HALF_WIDTH_M)
+        # A far path is unsure, and lined with parked cars. What does not drive our way must be well within it.
+        if (motions := scene.motions) and motions.kind == "over_ground":
+            velocities = motions.velocity @ scene.ground_frame.camera_from_ground[:, :2] @ (1, 1j) / self._direction
+            is_driving = velocities.real > _DRIVING_MPS + 2 * np.sqrt(np.trace(motions.covariance, axis1=1, axis2=2))
+            reach = reach * np.where(is_driving, 1, 1 - (ahead.min(axis=1) / _STANDING_WITHIN_M) ** 2)
         # Turns end, so it must be in the path of one that is a third less sharp too.
         eased = aside + bend * ahead**2 / 6
         overlaps = np.maximum(np.abs(aside.mean(axis=1)), np.abs(eased.mean(axis=1))) < reach
