@@ -23,6 +23,7 @@ _OUTLIER, _BIAS_OUTLIER = 12.0, 2.5  # squared distances at which a measurement 
 _SPREAD = 1.5  # of the blur on the local bias, in blocks of 4×4 cells
 _LOCAL_PULL, _GLOBAL_PULL = 0.05, 3.0  # the weights of the priors on the local and the overall bias
 _BIAS_ERROR, _BIAS_S = 0.1, 0.3  # how well one cell tells the bias at best, and how long it is remembered
+_OBJ=1
 _NEAR_M = 25.0  # the network draws all that is far too near, which says nothing of the rest
 _WEAK_ERROR = 0.22  # a weaker measurement is worse than its flow's noise alone would make it
 _SURFACE = np.where(c.IS_GROUND, 0, np.where(c.IS_OBJECT | c.any_of(c.SKY, c.UNLABELLED), 2, 1)).astype(np.uint8)
@@ -76,6 +77,9 @@ class DepthFusion:
             local, overall = _smooth_mean(ratio, weight * is_kind, is_near)
             cv2.copyTo(local, is_kind, expected)
             self._usual[kind] *= overall
+        if _OBJ:
+            is_kind = cv2.LUT(maps.labels, c.IS_OBJECT.view(np.uint8)) & is_static
+            cv2.copyTo(_smooth_mean(ratio, weight * is_kind, 0 * is_near)[0], is_kind, expected)
         own = (_LOCAL_SHARE * maps.depth_error * expected) ** 2
         variance *= 1 + (ratio - expected) ** 2 / ratio / (variance + own) / _OUTLIER
         gain = own / (own + variance)
@@ -88,11 +92,9 @@ class DepthFusion:
         if flow is None or step.pose is None:
             return None
         if old is not None and old.inverse_depth.shape == flow.x.shape:
-            cells = flow.cells
-            at = flow.x * cells.fx + cells.cx, flow.y * cells.fy + cells.cy
-            weight = cv2.remap(old.information, *at, cv2.INTER_LINEAR) + 1e-6
-            before = cv2.remap(old.inverse_depth * old.information, *at, cv2.INTER_LINEAR) / weight
-            closer = rotated_rays(cells, step.pose[2:3, :3])[0] / np.maximum(1 - before * float(step.pose[2, 3]), 0.3)
+            weight = flow.carried(old.information) + 1e-6
+            before = flow.carried(old.inverse_depth * old.information) / weight
+            closer = rotated_rays(flow.cells, step.pose[2:3, :3])[0] / np.maximum(1 - before * float(step.pose[2, 3]), 0.3)
             drift = _DRIFT**2 * seconds * (10 if new else 1 / _MEMORY_S)
             carried, variance = before * closer, (closer * closer) ** 2 / weight + drift * before**2
             new = _combined(new, carried, variance) if new else Parallax(carried, 1 / variance)

@@ -25,6 +25,7 @@ _SURPRISE_CELLS = 1.5  # past this, the flow is measured again from the new moti
 _STANDING_CELLS = 0.03
 _ACCELERATION = 2.0  # its standard deviation, in metres a second squared
 _NETWORK_ERROR, _ROAD_ERROR = 0.1, 0.02  # of a step's length
+_SCALE_DRIFT = 0.1  # in a second, without odometry
 _COAST_S = 0.5
 
 
@@ -54,7 +55,8 @@ class EgoMotion:
         previous, self.grey = self.grey, grey_picture(seen) if seen.health == OK else None
         odometry = self._odometry.update(seen.frame, seconds)
         expected = None if self._twist is None else pose_of(self._twist * seconds)
-        self._speed_variance += (_ACCELERATION * seconds) ** 2
+        speed_mps = 0.0 if self._twist is None else np.linalg.norm(self._twist[:3])
+        self._speed_variance += (_ACCELERATION * seconds) ** 2 + (_SCALE_DRIFT * speed_mps) ** 2 * seconds * (odometry is None)
         flow = visual = None
         if previous is not None and self.grey is not None:
             guess = expected if odometry is None else odometry
@@ -89,9 +91,12 @@ class EgoMotion:
         """The side of a lorry that fills the view is rigid too, but it does not move as we do."""
         shift = visual.pose[:3, 3]
         if odometry is None:
-            return expected is None or np.linalg.norm(shift - expected[:3, 3]) < (
-                0.3 * np.linalg.norm(shift) + (1.5 + 8 * (seconds + self._coasted_s)) * seconds
-            )
+            if expected is None:
+                return True
+            before, slack_m = expected[:3, 3], (1.5 + 8 * (seconds + self._coasted_s)) * seconds
+            # The picture's scale is the network's, and is much less sure than its direction.
+            factor = np.clip(shift @ before / (shift @ shift + 1e-9), 0.5, 2)
+            return bool(np.linalg.norm(factor * shift - before) < 0.2 * np.linalg.norm(before) + slack_m)
         ours, theirs = np.linalg.norm(shift), np.linalg.norm(odometry[:3, 3])
         if max(ours, theirs) < 0.03 + 0.3 * seconds:
             return True
@@ -104,7 +109,7 @@ class EgoMotion:
         self, seen: Observation, flow: Flow, pose: Array, odometry: Array | None, expected: Array | None, seconds: float
     ) -> Step:
         """The length is the mean of all that tell it, each by its variance."""
-        length, parallax = float(np.linalg.norm(pose[:3, 3])), triangulate(flow, pose)
+        length, parallax = float(np.linalg.norm(pose[:3, 3])), triangulate(flow, pose, seen.maps.labels)
         road = fit_road(flow, parallax, seen.maps.labels, seen.ground.plane) if seen.ground.is_seen else None
         lengths = [(length, _NETWORK_ERROR * length)] if odometry is None else []
         if expected is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
@@ -16,6 +16,8 @@ from traffic3d_core.perception.observation import Observation
 _WINDOW = (3, 3)  # cells
 _SENSOR_NOISE = 1.5  # grey levels
 _BEST_CELLS = 0.05  # the standard deviation of a perfect match
+_MIN_SHIFT = 0.7  # cells
+_UNSURE_GAIN, _SURE_GAIN = 1.25, 3.5  # the squared error in place, over that along the flow
 _SAMPLES = 8.0  # independent ones in a window
 
 
@@ -30,6 +32,16 @@ class Flow:
     xy: Array
     yy: Array
     """The inverse covariance of those. An edge fixes only the direction across it, and a bare wall none."""
+    has_moved: Array
+    """From 0 to 1. It is low where a cell that should have moved matches as well in place, like a streak."""
+
+    @cached_property
+    def _places(self) -> tuple[Array, Array]:
+        return self.x * self.cells.fx + self.cells.cx, self.y * self.cells.fy + self.cells.cy
+
+    def carried(self, values: Array) -> Array:
+        """The previous frame's values, at this frame's cells. They are zero for what has just come into view."""
+        return cv2.remap(values, *self._places, cv2.INTER_LINEAR)
 
 
 def grey_picture(seen: Observation) -> Array:
@@ -94,7 +106,7 @@ class FlowMatcher:
         """`expected` has slopes, like a `Flow`."""
         (x, y), fx, fy = cell_slopes(cells), cells.fx, cells.fy
         shift = cv2.merge([(expected[0] - x) * fx, (expected[1] - y) * fy])
-        grid = _pixel_grid(*x.shape)
+        grid, should_move = _pixel_grid(*x.shape), cv2.transform(shift * shift, np.ones((1, 2))) > _MIN_SHIFT**2
         rest = self._dis.calc(halve(grey), _sample(halve(previous), grid + shift), None)
         shift = rest + _sample(shift, grid + rest)
 
@@ -112,7 +124,11 @@ class FlowMatcher:
         shift += cv2.merge([dx, dy])
         noise = np.maximum(noise - dx * bx - dy * by, _SENSOR_NOISE**2)
 
+        in_place = cv2.subtract(grey, previous, dtype=cv2.CV_32F)
+        gain = (_local_mean(in_place * in_place) - _local_mean(in_place) ** 2) / (noise - _SENSOR_NOISE**2 + 0.3)
+        has_moved = np.maximum(np.clip((gain - _UNSURE_GAIN) / (_SURE_GAIN - _UNSURE_GAIN), 0, 1), ~should_move)
+
         dx, dy = cv2.split(shift)
         was_in_view = cv2.inRange(shift + grid, (0.5, 0.5), (cells.width - 1.5, cells.height - 1.5))
         weight = was_in_view * np.float32(fx * fy / 255) / (noise / _SAMPLES + _BEST_CELLS**2 * (xx + yy))
-        return Flow(cells, x + dx / fx, y + dy / fy, xx * weight, xy * weight, yy * weight)
+        return Flow(cells, x + dx / fx, y + dy / fy, xx * weight, xy * weight, yy * weight, has_moved)

@@ -18,11 +18,10 @@ from traffic3d_core.temporal.depth_fusion import DepthFusion
 from traffic3d_core.temporal.ego_motion import IS_SCENERY, EgoMotion, Step
 from traffic3d_core.temporal.ground import GroundFilter
 from traffic3d_core.temporal.own_vehicle import OwnVehicle
-from traffic3d_core.temporal.standing import mark_standing
+from traffic3d_core.temporal.standing import StandingThings
 from traffic3d_core.temporal.tracker import Tracker
 
 _SAME_HEIGHT = 0.05
-_UPRIGHT_SHARE, _USUAL_GAP = 0.7, 0.2
 _ODOMETRY_GAP_S = 2.0  # a shorter one has no pose, rather than one with another origin
 _PARKED = 0.8
 _SHADOW = 0.3  # of a thing's height
@@ -33,7 +32,7 @@ class Motion:
 
     def __init__(self, tracker: Tracker) -> None:
         self._tracker, self._ego, self._ground, self._depth = tracker, EgoMotion(), GroundFilter(), DepthFusion()
-        self._own_vehicle, self._height_m = OwnVehicle(), 0.0
+        self._own_vehicle, self._standing = OwnVehicle(), StandingThings()
         self._origin_from_ground, self._unplaced_s = np.eye(4), np.inf
         self._last_ground = Ground.from_mounting(0)
 
@@ -41,24 +40,19 @@ class Motion:
         """With the measured ground, pose, tracks and depth."""
         seen, previous = replace(seen, maps=self._own_vehicle.mask(seen.maps)), self._ego.grey
         network, network_m = seen.ground, seen.ground.plane.height
-        if network.is_seen and not network.is_measured and self._depth.parallax:
-            # The ground is the better guide to the scale. But if what stands on it is far off, they share the error.
-            gap = np.log(self._height_m * self._depth.upright_bias / network_m)
-            height_m = network_m * np.exp(_UPRIGHT_SHARE * (gap - np.clip(gap, -_USUAL_GAP, _USUAL_GAP)))
-            network = replace(network, plane=Ground(network.plane.normal, height_m))
         expected = self._ground.preview(network, seconds)
-        self._height_m = self._best_height_m(expected)
-        maps = self._depth.on_ground(seen.maps, network_m / self._height_m if expected.is_seen else None)
+        height_m = self._best_height_m(expected)
+        maps = self._depth.on_ground(seen.maps, network_m / height_m if expected.is_seen else None)
         seen = replace(seen, maps=maps, ground=expected)
         step = self._ego.update(seen, prior := self._depth.prior(seen.maps), seconds)
         self._own_vehicle.learn(self._ego.grey, previous, step, prior, seconds)
         ground = self._ground.update(network, seconds, step.pose if step.flow else None, step.road_normal)
-        seen = replace(seen, ground=replace(ground, plane=Ground(ground.plane.normal, self._height_m)))
+        seen = replace(seen, ground=replace(ground, plane=Ground(ground.plane.normal, height_m)))
         seen = self._tracker.follow(self._placed(seen, step, seconds), seconds, step.pose, step.flow)
         maps = self._depth.update(seen.maps, step, _static_cells(seen), seconds)
-        if self._depth.parallax and ground.is_seen:
-            self._ego.mounting.compare_scale(self._height_m / network_m, 1 / self._depth.upright_bias)
-            maps = mark_standing(maps, self._depth.parallax, seen.ground.plane)
+        if step.flow and self._depth.parallax and ground.is_seen:
+            self._ego.mounting.compare_scale(height_m / network_m, 1 / self._depth.upright_bias)
+            maps = self._standing.mark(maps, step.flow, self._depth.parallax, seen.ground.plane)
         return replace(seen, maps=maps, warnings=seen.warnings + self._ego.mounting.warnings(seen))
 
     def _best_height_m(self, ground: GroundEstimate) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from traffic3d_core import classes as c
@@ -14,6 +15,7 @@ from traffic3d_core.temporal.flow import Flow, cell_slopes, rotated_rays
 _OFF_LINE = 4.0  # a squared Mahalanobis distance from the epipolar line at which a match counts half
 _ROAD_AHEAD, _ROAD_ASIDE = 14.0, 3.0  # in camera heights
 _MIN_ROAD_CELLS = 40
+_IS_NOT_GROUND = np.float32(~c.IS_GROUND)
 _ROUGHNESS = 0.02  # of the height
 _TILT_ERROR = 0.01
 
@@ -31,7 +33,7 @@ class Parallax:
         return Parallax(self.inverse_depth / np.float32(factor), self.information * np.float32(factor**2))
 
 
-def triangulate(flow: Flow, step: Array) -> Parallax:
+def triangulate(flow: Flow, step: Array, labels: Array) -> Parallax:
     """Least squares along each cell's epipolar line, as if it stood still. `step` is previous_from_current."""
     (ax, ay, az), (tx, ty, tz) = rotated_rays(flow.cells, step[:3, :3]), step[:3, 3].tolist()
     ex, ey, bx, by = tx - flow.x * tz, ty - flow.y * tz, flow.x * az - ax, flow.y * az - ay
@@ -39,7 +41,9 @@ def triangulate(flow: Flow, step: Array) -> Parallax:
     information = np.maximum(wx * ex + wy * ey, 1e-6)
     inverse_depth = (wx * bx + wy * by) / information
     off_line = (ex * by - ey * bx) ** 2 * np.maximum(flow.xx * flow.yy - flow.xy**2, 0) / information
-    return Parallax(inverse_depth, information / (1 + off_line / _OFF_LINE))
+    # Smooth asphalt shows streaks and reflections that stay put, and would seem to be far away.
+    is_real = np.maximum(flow.has_moved, cv2.LUT(labels, _IS_NOT_GROUND))
+    return Parallax(inverse_depth, information * is_real / (1 + off_line / _OFF_LINE) + 1e-6)
 
 
 def fit_road(flow: Flow, parallax: Parallax, labels: Array, prior: Ground) -> tuple[Ground, float] | None:

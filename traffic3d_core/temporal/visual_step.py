@@ -59,7 +59,7 @@ def solve_step(flow: Flow, inverse_depth: Array, is_static: Array, guess: Array)
     """
     every = np.s_[1::3, 1::3]
     corner = (flow.xx[every] * flow.yy[every] - flow.xy[every] ** 2) / (flow.xx[every] + flow.yy[every] + 1)
-    corner = (corner * is_static[every]).ravel()
+    corner = (corner * is_static[every] * flow.has_moved[every]).ravel()
     best = np.argpartition(-corner, min(_POINTS, len(corner) - 1))[:_POINTS]
     row, column = np.divmod(best[corner[best] > flow.cells.fx**2], is_static[every].shape[1])  # to within a cell
     if len(row) < _MIN_POINTS:
