@@ -24,22 +24,33 @@ CAMERAS = {
 }
 
 
-@pytest.mark.parametrize("name", CAMERAS)
-def test_cars_ground_labels_and_depth_match_the_simulation(pipeline, street, name):
-    shot = render(street, CAMERAS[name], Ground.from_mounting(1.5, 0.03))
+@pytest.mark.parametrize(
+    ("name", "height_m", "pitch", "recall", "range_error", "depth_error"),
+    [  # each bound is a little beyond what the shipped weights give
+        ("plain", 1.5, 0.03, 1.0, 0.09, 0.19),
+        ("barrel", 1.5, 0.03, 0.7, 0.05, 0.11),
+        ("fisheye", 1.5, 0.03, 1.0, 0.05, 0.13),
+        ("plain", 0.6, 0.0, 1.0, 0.13, 0.14),
+        ("plain", 3.0, 0.15, 0.85, 0.08, 0.13),
+    ],
+)
+def test_cars_ground_labels_and_depth_match_the_simulation(
+    pipeline, street, name, height_m, pitch, recall, range_error, depth_error
+):
+    shot = render(street, CAMERAS[name], Ground.from_mounting(height_m, pitch))
     scene = pipeline(shot.rgb, CAMERAS[name])
     cars = Matching(scene.primitives, shot.objects, GROUPS["car"])
-    assert cars.found >= max(2, 0.6 * cars.wanted)
-    assert np.median(cars.centre_errors_m / cars.theirs.center[:, 2]) < 0.15
-    assert np.median(cars.heading_errors_deg) < 20
+    assert cars.found >= max(5, recall * cars.wanted)
+    assert np.median(cars.centre_errors_m / cars.theirs.center[:, 2]) < range_error
+    assert np.median(cars.heading_errors_deg) < 3
     assert not near_misses(scene.primitives, shot.objects).any()
-    assert scene.ground.height == pytest.approx(1.5, rel=0.25)
-    assert scene.ground.normal @ shot.ground.normal > np.cos(np.radians(3))
+    assert scene.ground.height == pytest.approx(height_m, rel=0.19)
+    assert scene.ground.normal @ shot.ground.normal > np.cos(np.radians(1 + 0.8 * height_m))
     known = scene.labels != c.UNLABELLED
-    assert known.mean() > 0.8
-    assert (scene.labels == shot.labels)[known].mean() > 0.85
+    assert known.mean() > 0.87
+    assert (scene.labels == shot.labels)[known].mean() > 0.9
     near = known & (shot.depth_m < 40)
-    assert np.median(np.abs(scene.depth[near] / shot.depth_m[near] - 1)) < 0.25
+    assert np.median(np.abs(scene.depth[near] / shot.depth_m[near] - 1)) < depth_error
     assert (np.isposinf(scene.depth) == (scene.labels == c.SKY)).all()
 
 
@@ -83,8 +94,11 @@ def test_a_larger_image_of_the_same_view_gives_the_same_metres(pipeline, scene, 
     assert large.labels.shape == large.depth.shape == (4 * camera.height, 4 * camera.width)
 
 
-def test_a_mount_height_is_the_grounds_height(pipeline, shot, camera):
-    assert pipeline(shot.rgb, replace(camera, mount_height_m=1.6)).ground.height == 1.6
+def test_a_mount_height_sets_the_scale_of_the_depth(pipeline, shot, camera):
+    true, doubled = (pipeline(shot.rgb, replace(camera, mount_height_m=height_m)) for height_m in (1.6, 3.2))
+    road = (shot.labels == c.ROAD) & (shot.depth_m > 8) & (shot.depth_m < 25)
+    assert np.nanmedian(true.depth[road] / shot.depth_m[road]) == pytest.approx(1, abs=0.08)
+    assert np.nanmedian(doubled.depth[road] / true.depth[road]) == pytest.approx(2, rel=0.01)
 
 
 @pytest.mark.parametrize("geometry", ["auto", "paper"])
