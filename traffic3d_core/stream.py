@@ -55,10 +55,7 @@ class Stream:
             return seen
         if frame.frame_id != self._frame_id:
             self._frame_id, self._tracker, self._motion = frame.frame_id, Tracker(), None
-        seen = self._repeats.check(seen, time_s)
-        if frame.odom_from_ground is not None:
-            frame = replace(frame, odom_from_camera=frame.odom_from_ground @ seen.ground.plane.pose)
-            seen = replace(seen, frame=frame)
+        seen = _completed(self._repeats.check(seen, time_s))
         seconds = self._clock.tick(seen)
         if seen.config.tracking and seen.config.motion and seen.is_metric:
             if not seconds or self._motion is None:
@@ -67,5 +64,12 @@ class Stream:
             seen = self._motion.update(seen, seconds)
         else:
             self._motion = None
-            seen = self._tracker.update(seen, time_s, frame.odom_from_camera) if seen.config.tracking else seen
-        return replace(seen, seconds=seen.seconds + time.monotonic() - start_s)
+            seen = self._tracker.update(seen, time_s, seen.frame.odom_from_camera) if seen.config.tracking else seen
+        return replace(_completed(seen), seconds=seen.seconds + time.monotonic() - start_s)
+
+
+def _completed(seen: Observation) -> Observation:
+    """A pose that was given on the ground, with the camera's height and tilt as they are known now."""
+    if (pose := seen.frame.odom_from_ground) is None:
+        return seen
+    return replace(seen, frame=replace(seen.frame, odom_from_camera=pose @ seen.ground.plane.pose))

@@ -38,7 +38,7 @@ def feed(pipeline, perfect_maps, shots):
     """Gives a stream the next picture. The "network" puts the ground 15% too far, and all else 20% too near."""
     stream, base = Stream(pipeline.config, pipeline.networks), pipeline.look(shots[0].rgb, CAMERA)
 
-    def update(index, time_s, pose=None, rgb=None, camera=CAMERA, is_fooled=False):
+    def update(index, time_s, pose=None, rgb=None, camera=CAMERA, is_fooled=False, **more):
         labels, depth_m = shots[index].labels, shots[index].depth_m
         if is_fooled:
             on_plane = GROUND.height / np.maximum(-CAMERA.pixel_rays() @ GROUND.normal, 1e-3)
@@ -47,7 +47,7 @@ def feed(pipeline, perfect_maps, shots):
         ground, maps = estimate_ground(
             perfect_maps(labels, depth_m * np.float32([0.8, 1.15])[1 * c.IS_GROUND[labels]], camera)
         )
-        frame = StampedFrame(shots[index].rgb if rgb is None else rgb, camera, time_s, "front", pose)
+        frame = StampedFrame(shots[index].rgb if rgb is None else rgb, camera, time_s, "front", pose, **more)
         nobody = {"objects": Primitives.none(), "cues": base.cues[:0]}
         raw = replace(base, frame=frame, view=View(camera, 400), maps=maps, ground=ground, **nobody)
         return raw, stream.update(raw)
@@ -168,3 +168,27 @@ def test_a_bad_stamp_or_pose_is_refused(pipeline, shots):
     for time_s, given, cause in [(np.nan, None, "time_s"), (0, np.eye(3), "4×4"), (0, 2 * np.eye(4), "rotation")]:
         with pytest.raises(Traffic3DError, match=cause):
             stream(shots[0].rgb, CAMERA, time_s, given)
+
+
+def test_a_pose_on_the_ground_serves_as_well_and_gets_the_measured_height(feed):
+    for index in range(6):
+        _, seen = feed(index, index / 10, odom_from_ground=rigid(np.eye(3), (STEP_M * index, 0, 0)))
+    np.testing.assert_allclose(seen.frame.odom_from_camera[:3, 3], (5 * STEP_M, 0, 1.3), atol=0.05)
+    assert not seen.is_pose_measured
+
+
+def test_until_a_road_is_seen_the_ground_is_where_tf_has_it(pipeline, shots):
+    mount = Ground.from_mounting(0.5, 0.2)
+    frame = StampedFrame(0 * shots[0].rgb, CAMERA, 0.0, "", mount.pose, base_from_camera=mount.pose)
+    scene = Stream(pipeline.config, pipeline.networks).process(frame)
+    assert scene.ground is None
+    np.testing.assert_allclose(scene.ground_frame.pose, mount.pose, atol=1e-9)
+
+
+def test_streaks_that_stay_in_the_picture_do_not_slow_the_measured_speed(feed, shots):
+    camera, is_road = replace(CAMERA, mount_height_m=1.3), (shots[0].labels == c.ROAD)[..., None]
+    is_smooth = is_road & (np.abs(np.arange(512) - 256) < 130)[:, None]
+    for index in range(6):
+        _, seen = feed(index, index / 10, rgb=np.where(is_smooth, shots[0].rgb, shots[index].rgb), camera=camera)
+    assert np.linalg.norm(seen.camera_velocity[:3]) == pytest.approx(4, rel=0.15)
+    assert not (seen.maps.labels == c.OBSTACLE).any()

@@ -15,19 +15,23 @@ from traffic3d_core.temporal.ego_motion import Step
 from traffic3d_core.temporal.flow import rotated_rays
 from traffic3d_core.temporal.parallax import Parallax
 
-_DRIFT = 0.08  # what carrying a depth to the next frame adds to its relative error
-_MEMORY_S = 3.0  # of a camera that stands
+_DRIFT, _STANDING_DRIFT = 0.25, 0.05  # what a second of carrying a depth adds to its relative error
 _BEST_ERROR = 0.03
 _LOCAL_SHARE = 0.8  # of the network's error; the rest is a smooth bias
 _OUTLIER, _BIAS_OUTLIER = 12.0, 2.5  # squared distances at which a measurement counts half
 _SPREAD = 1.5  # of the blur on the local bias, in blocks of 4×4 cells
 _LOCAL_PULL, _GLOBAL_PULL = 0.05, 3.0  # the weights of the priors on the local and the overall bias
-_BIAS_ERROR, _BIAS_S = 0.1, 0.3  # how well one cell tells the bias at best, and how long it is remembered
-_OBJ=1
+_BIAS_ERROR, _BIAS_S = 0.1, 0.15  # how well one cell tells the bias at best, and how long it is remembered
 _NEAR_M = 25.0  # the network draws all that is far too near, which says nothing of the rest
+_MAX_PUSH = 2.5  # something near that moves with us, under the wrong label, must not vanish into the distance
 _WEAK_ERROR = 0.22  # a weaker measurement is worse than its flow's noise alone would make it
 _SURFACE = np.where(c.IS_GROUND, 0, np.where(c.IS_OBJECT | c.any_of(c.SKY, c.UNLABELLED), 2, 1)).astype(np.uint8)
 """The ground and what stands on it have different biases. Road users and the sky are given none."""
+
+
+def scale_ground(maps: Maps, factor: float) -> Maps:
+    """With only the ground's depth multiplied. A network that misjudges the mount still knows a car's size."""
+    return replace(maps, depth_m=maps.depth_m * cv2.LUT(maps.labels, np.float32([factor, 1, 1])[_SURFACE]))
 
 
 class DepthFusion:
@@ -44,11 +48,6 @@ class DepthFusion:
         """How many times further the network puts what stands than the parallax does."""
         return float(self._usual[1])
 
-    def on_ground(self, maps: Maps, bias: float | None) -> Maps:
-        """With the ground's cells at the true height. `bias` is the network's height over that."""
-        factors = np.array([1 / (bias or 1), 1, 1], np.float32)
-        return replace(maps, depth_m=maps.depth_m * cv2.LUT(maps.labels, factors[_SURFACE]))
-
     def prior(self, maps: Maps) -> Array:
         """The network's inverse depth, less the bias that was last measured."""
         factors = self._usual[_SURFACE]
@@ -60,7 +59,7 @@ class DepthFusion:
         self._usual[:2] += -np.expm1(-seconds / _BIAS_S) * (1 - self._usual[:2])
         self.parallax = self._gathered(step, is_static, seconds)
         surface = cv2.LUT(maps.labels, _SURFACE)
-        surface[(surface > is_static)] = 2  # a piece of a moving lorry may be labelled as a wall
+        surface[surface > is_static] = 2  # a piece of a moving lorry may be labelled as a wall
         usual = self._usual.take(surface)
         if self.parallax is None:
             return replace(maps, depth_m=maps.depth_m / usual)
@@ -77,13 +76,13 @@ class DepthFusion:
             local, overall = _smooth_mean(ratio, weight * is_kind, is_near)
             cv2.copyTo(local, is_kind, expected)
             self._usual[kind] *= overall
-        if _OBJ:
-            is_kind = cv2.LUT(maps.labels, c.IS_OBJECT.view(np.uint8)) & is_static
-            cv2.copyTo(_smooth_mean(ratio, weight * is_kind, 0 * is_near)[0], is_kind, expected)
+        is_parked = cv2.LUT(maps.labels, c.IS_OBJECT.view(np.uint8)) & is_static
+        cv2.copyTo(_smooth_mean(ratio, weight * is_parked, 0 * is_near)[0], is_parked, expected)
         own = (_LOCAL_SHARE * maps.depth_error * expected) ** 2
         variance *= 1 + (ratio - expected) ** 2 / ratio / (variance + own) / _OUTLIER
         gain = own / (own + variance)
         fused = usual * (expected + gain * (ratio - expected))
+        fused = np.maximum(fused, (maps.depth_m < _NEAR_M) / np.float32(_MAX_PUSH))
         return replace(maps, depth_m=maps.depth_m / fused, depth_error=maps.depth_error * np.sqrt(1 - gain))
 
     def _gathered(self, step: Step, is_static: Array, seconds: float) -> Parallax | None:
@@ -94,8 +93,9 @@ class DepthFusion:
         if old is not None and old.inverse_depth.shape == flow.x.shape:
             weight = flow.carried(old.information) + 1e-6
             before = flow.carried(old.inverse_depth * old.information) / weight
-            closer = rotated_rays(flow.cells, step.pose[2:3, :3])[0] / np.maximum(1 - before * float(step.pose[2, 3]), 0.3)
-            drift = _DRIFT**2 * seconds * (10 if new else 1 / _MEMORY_S)
+            (ray_z,), forward_m = rotated_rays(flow.cells, step.pose[2:3, :3]), float(step.pose[2, 3])
+            closer = ray_z / np.maximum(1 - before * forward_m, 0.3)
+            drift = (_DRIFT if new else _STANDING_DRIFT) ** 2 * seconds
             carried, variance = before * closer, (closer * closer) ** 2 / weight + drift * before**2
             new = _combined(new, carried, variance) if new else Parallax(carried, 1 / variance)
         return new and Parallax(new.inverse_depth, new.information * is_static + np.float32(1e-6))

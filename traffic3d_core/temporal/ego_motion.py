@@ -19,8 +19,8 @@ from traffic3d_core.temporal.odometry import OdometrySteps
 from traffic3d_core.temporal.parallax import Parallax, fit_road, triangulate
 from traffic3d_core.temporal.visual_step import VisualStep, solve_step
 
-IS_SCENERY = c.any_of(*range(c.SKY), c.OBSTACLE).view(np.uint8)
-"""The labels of what can be taken to stand still."""
+IS_SCENERY = c.any_of(*range(c.SKY)).view(np.uint8)
+"""The labels of what can be taken to stand still. A thing of no known class may be an animal."""
 _SURPRISE_CELLS = 1.5  # past this, the flow is measured again from the new motion
 _STANDING_CELLS = 0.03
 _ACCELERATION = 2.0  # its standard deviation, in metres a second squared
@@ -53,10 +53,12 @@ class EgoMotion:
     def update(self, seen: Observation, inverse_depth: Array, seconds: float) -> Step:
         """`inverse_depth` is the best that is known without this frame's motion."""
         previous, self.grey = self.grey, grey_picture(seen) if seen.health == OK else None
-        odometry = self._odometry.update(seen.frame, seconds)
+        odometry = self._odometry.update(seen, seconds)
         expected = None if self._twist is None else pose_of(self._twist * seconds)
         speed_mps = 0.0 if self._twist is None else np.linalg.norm(self._twist[:3])
-        self._speed_variance += (_ACCELERATION * seconds) ** 2 + (_SCALE_DRIFT * speed_mps) ** 2 * seconds * (odometry is None)
+        self._speed_variance += (_ACCELERATION * seconds) ** 2 + (_SCALE_DRIFT * speed_mps) ** 2 * seconds * (
+            odometry is None
+        )
         flow = visual = None
         if previous is not None and self.grey is not None:
             guess = expected if odometry is None else odometry

@@ -18,7 +18,7 @@ _SENSOR_NOISE = 1.5  # grey levels
 _BEST_CELLS = 0.05  # the standard deviation of a perfect match
 _MIN_SHIFT = 0.7  # cells
 _UNSURE_GAIN, _SURE_GAIN = 1.25, 3.5  # the squared error in place, over that along the flow
-_SAMPLES = 8.0  # independent ones in a window
+_SAMPLES = 12.0  # how many of a window's 36 pixels count as independent
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from traffic3d_core.geometry.poses import rigid, twist_of
 from traffic3d_core.models.layout import CELL_PX
 from traffic3d_core.perception.ground import GroundEstimate
 from traffic3d_core.perception.observation import Observation
-from traffic3d_core.temporal.depth_fusion import DepthFusion
+from traffic3d_core.temporal.depth_fusion import DepthFusion, scale_ground
 from traffic3d_core.temporal.ego_motion import IS_SCENERY, EgoMotion, Step
 from traffic3d_core.temporal.ground import GroundFilter
 from traffic3d_core.temporal.own_vehicle import OwnVehicle
@@ -38,20 +38,26 @@ class Motion:
 
     def update(self, seen: Observation, seconds: float) -> Observation:
         """With the measured ground, pose, tracks and depth."""
-        seen, previous = replace(seen, maps=self._own_vehicle.mask(seen.maps)), self._ego.grey
-        network, network_m = seen.ground, seen.ground.plane.height
-        expected = self._ground.preview(network, seconds)
-        height_m = self._best_height_m(expected)
-        maps = self._depth.on_ground(seen.maps, network_m / height_m if expected.is_seen else None)
+        network, previous = seen.ground, self._ego.grey
+        expected = self._ground.preview(_with_prior(network, seen.frame.base_from_camera), seconds)
+        height_m, maps = self._best_height_m(expected), self._own_vehicle.mask(seen.maps)
+        if expected.is_seen:
+            maps = scale_ground(maps, height_m / network.plane.height)
         seen = replace(seen, maps=maps, ground=expected)
-        step = self._ego.update(seen, prior := self._depth.prior(seen.maps), seconds)
+
+        step = self._ego.update(seen, prior := self._depth.prior(maps), seconds)
         self._own_vehicle.learn(self._ego.grey, previous, step, prior, seconds)
-        ground = self._ground.update(network, seconds, step.pose if step.flow else None, step.road_normal)
+        ground = (
+            self._ground.update(network, seconds, step.pose if step.flow else None, step.road_normal)
+            if network.is_seen
+            else expected
+        )
         seen = replace(seen, ground=replace(ground, plane=Ground(ground.plane.normal, height_m)))
+
         seen = self._tracker.follow(self._placed(seen, step, seconds), seconds, step.pose, step.flow)
         maps = self._depth.update(seen.maps, step, _static_cells(seen), seconds)
         if step.flow and self._depth.parallax and ground.is_seen:
-            self._ego.mounting.compare_scale(height_m / network_m, 1 / self._depth.upright_bias)
+            self._ego.mounting.compare_scale(height_m / network.plane.height, 1 / self._depth.upright_bias)
             maps = self._standing.mark(maps, step.flow, self._depth.parallax, seen.ground.plane)
         return replace(seen, maps=maps, warnings=seen.warnings + self._ego.mounting.warnings(seen))
 
@@ -64,10 +70,8 @@ class Motion:
     def _placed(self, seen: Observation, step: Step, seconds: float) -> Observation:
         """With a measured pose, if none is given. It is kept on the level, so that its height and tilt cannot drift."""
         frame, ground, before = seen.frame, seen.ground.plane, self._last_ground
-        self._last_ground, self._unplaced_s = (
-            ground,
-            self._unplaced_s + seconds if frame.odom_from_camera is None else 0,
-        )
+        self._last_ground = ground
+        self._unplaced_s = self._unplaced_s + seconds if frame.odom_from_camera is None else 0
         if step.pose is None:
             return seen
         seen = replace(seen, camera_velocity=twist_of(step.pose) / seconds)
@@ -78,6 +82,14 @@ class Motion:
         self._origin_from_ground = rigid(cv2.Rodrigues(np.array([0, 0, yaw]))[0], (*level[:2, 3], 0))
         pose, name = self._origin_from_ground @ ground.pose, f"{frame.frame_id or 'camera'}_odom"
         return replace(seen, frame=replace(frame, odom_from_camera=pose, odom_frame_id=name), is_pose_measured=True)
+
+
+def _with_prior(ground: GroundEstimate, base_from_camera: Array | None) -> GroundEstimate:
+    """A ground that was only assumed takes TF's tilt, and its height if the base can be near the road."""
+    if ground.is_seen or base_from_camera is None or base_from_camera[2, 1] > -0.5:
+        return ground
+    up, height_m = base_from_camera[2, :3], float(base_from_camera[2, 3])
+    return replace(ground, plane=Ground(up, ground.plane.height if ground.is_measured or height_m < 0.2 else height_m))
 
 
 def _static_cells(seen: Observation) -> Array:

@@ -30,6 +30,7 @@ _RELATIVE_ACCELERATION = 3.0  # our own braking and turning add to theirs
 _WALKING_MPS, _DRIVING_MPS, _ANY_RELATIVE_MPS = 1.3, 6.0, 10.0  # deviations of a new track's velocity
 _SETTLED_MPS = 3.0
 _AXIS_ERROR_RAD = 0.1
+_HALF_PATH_M = 1.2
 _CREEP = 0.3  # of our own speed
 
 
@@ -55,7 +56,7 @@ class Tracker:
         if not (seconds := self._clock.tick(seen)):
             self.restart()
         seen = seen.on_ground(self._ground.update(seen.ground, seconds))
-        return self.follow(seen, seconds, self._odometry.update(seen.frame, seconds))
+        return self.follow(seen, seconds, self._odometry.update(seen, seconds))
 
     def follow(self, seen: Observation, seconds: float, step: Array | None, flow: Flow | None = None) -> Observation:
         """`step` is the camera's 4×4 previous_from_current. Briefly missed tracks follow the detections' rows."""
@@ -143,11 +144,13 @@ class Tracker:
         is_still = parked / (1 + (np.hypot(*velocity.T) / (_CREEP * np.hypot(*ego_velocity) + 0.01)) ** 4)
         gain = is_still * own / (own + tracks.anchor_variance)
         farther = 1 + gain * (np.hypot(*tracks.anchor.T) / range_m - 1)
+        # A vehicle that rolls slowly away has the parallax of a parked one further off. In our path, assume the nearer.
+        is_in_path = np.abs(xy @ (ego_velocity[::-1] * (1, -1))) < _HALF_PATH_M * np.hypot(*ego_velocity)
+        farther = np.where(is_in_path, np.minimum(farther, 1), farther)
         rise = ground.height + farther * (tracks.rise - ground.height)
         center = ground.to_camera(np.column_stack([xy * farther[:, None], rise]))
-        spread = tracks.speed_covariance(ego_velocity) + (parked * (1 - parked))[:, None, None] * filters.outer(
-            velocity
-        )
+        undecided = (parked * (1 - parked))[:, None, None] * filters.outer(velocity)
+        spread = tracks.speed_covariance(ego_velocity) + undecided
         spread = level @ spread @ level.T + 0.01 * np.outer(ground.normal, ground.normal)
         # Much of a position's error lasts, so its covariance stays a frame's, and grows while it is predicted.
         covariance = tracks.error + spread * tracks.unseen_s[:, None, None] ** 2
