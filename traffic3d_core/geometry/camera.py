@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -87,6 +88,7 @@ class Camera:
         """The 3×3 matrix K."""
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
 
+    @lru_cache(maxsize=64)  # noqa: B019 (cameras are small, and equal by value)
     def resized(self, width: int, height: int) -> Camera:
         """The same camera, after its whole image is scaled to this size."""
         sx, sy = width / self.width, height / self.height
@@ -114,7 +116,8 @@ class Camera:
         """The points at z = 1 (…×3) that pixels (…×2) see."""
         rays = np.ones((*pixels.shape[:-1], 3))
         if not self.distortion or pixels.size == 0:
-            rays[..., :2] = (pixels - (self.cx, self.cy)) / (self.fx, self.fy)
+            # An axis at a time: NumPy is several times slower over rows of two.
+            rays[..., 0], rays[..., 1] = (pixels[..., 0] - self.cx) / self.fx, (pixels[..., 1] - self.cy) / self.fy
             return rays
         lens = cv2.fisheye if self.distortion_model == "equidistant" else cv2
         points = np.ascontiguousarray(pixels.reshape(-1, 1, 2), np.float64)

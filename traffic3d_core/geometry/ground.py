@@ -59,7 +59,9 @@ class Ground:
 
     def to_ground(self, xyz: Array) -> Array:
         """Optical-frame points in the ground frame."""
-        return (xyz - self.origin) @ self.camera_from_ground
+        level = xyz @ self.camera_from_ground
+        level[..., 2] += self.height
+        return level
 
     def to_camera(self, xyz: Array) -> Array:
         """Ground-frame points in the optical frame."""
@@ -87,13 +89,14 @@ def fit_ground(rays: Array, depth_m: Array) -> Ground | None:
     """
     if len(rays) < _MIN_POINTS:
         return None
-    points = rays * depth_m[:, None]
+    points = np.multiply(rays.T, depth_m, order="C")
     # Most pixels show the bare road just ahead, where a network has least to go by.
     weights = prior = (np.minimum(depth_m, _SUREST_M) / _SUREST_M) ** 2
     for _ in range(4):
-        weighted = points.T * weights
+        normal_matrix = (points * weights) @ points.T
         # The ridge holds the roll level where the visible road is too narrow to show it.
-        plane = np.linalg.solve(weighted @ points + np.diag([0.1 * weights.sum(), 1e-9, 1e-9]), weighted.sum(axis=1))
-        weights = prior / (1 + ((points @ plane - 1) / 0.06) ** 2)
+        normal_matrix.flat[::4] += 0.1 * weights.sum(), 1e-9, 1e-9
+        plane = np.linalg.solve(normal_matrix, points @ weights)
+        weights = prior / (1 + ((plane @ points - 1) / 0.06) ** 2)
     height = 1 / float(np.linalg.norm(plane))
     return Ground(-plane * height, height) if plane[1] * height > _MAX_TILT_COS and height > 0.05 else None

@@ -71,11 +71,14 @@ class Patches(Table):
 
     def sample(self, counts: Array) -> tuple[Array, Array]:
         """3×N float32 points, `counts` of them on each patch, and the owner of each."""
-        index = np.arange(counts.sum()) % _TEMPLATE_POINTS + np.repeat(self.template * _TEMPLATE_POINTS, counts)
-        unit = _templates().take(index, axis=1)
-        affine = np.concatenate([self.matrix, self.origin[..., None]], axis=2).astype(np.float32)
-        a = np.repeat(affine.transpose(2, 1, 0), counts, axis=2)
-        return a[0] * unit[0] + a[1] * unit[1] + a[2] * unit[2] + a[3], np.repeat(self.owner, counts)
+        index = np.arange(counts.sum()) & (_TEMPLATE_POINTS - 1)
+        index += np.repeat(self.template * _TEMPLATE_POINTS, counts)
+        unit, xyz = _templates().take(index, axis=1), np.repeat(self.origin.T.astype(np.float32), counts, axis=1)
+        for column, along in zip(self.matrix.astype(np.float32).T, unit, strict=True):
+            term = np.repeat(column, counts, axis=1)  # one at a time, and in place, so that it stays in the cache
+            term *= along
+            xyz += term
+        return xyz, np.repeat(self.owner, counts)
 
 
 def sample_meshes(vertices: Array, faces: Array, counts: Array, up: Array) -> Array:

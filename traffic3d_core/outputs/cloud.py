@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cv2
 import numpy as np
 
 from traffic3d_core import classes as c
@@ -49,13 +50,13 @@ def sample_cloud(
             up = primitives.rotation[meshes.node, :, 2]
             on_meshes = sample_meshes(meshes.vertices(primitives), meshes.faces, ends - starts, up)
             xyz[:, np.isin(owner, meshes.node)] = on_meshes
-        keep = np.flatnonzero(_is_supported(xyz, primitives.label[owner], maps, ground))
+        keep = np.flatnonzero(_is_supported(xyz, primitives.label.take(owner), maps, ground))
         if len(keep) >= _MIN_POINTS or not len(keep):
             break
         candidates *= min(1.2 * _MIN_POINTS / len(keep), 5)
     if len(keep) > budget:
-        keep = keep[np.linspace(0, len(keep) - 1, budget).astype(np.int64)]
-    return np.ascontiguousarray(xyz.take(keep, axis=1).T), owner[keep]
+        keep = keep.take((np.arange(budget) * ((len(keep) - 1) / (budget - 1))).astype(np.int64))
+    return np.stack(xyz.take(keep, axis=1), axis=1), owner.take(keep)
 
 
 def _is_supported(xyz: Array, label: Array, maps: Maps, ground: Ground | None) -> Array:
@@ -64,7 +65,8 @@ def _is_supported(xyz: Array, label: Array, maps: Maps, ground: Ground | None) -
     # One cell of unknown all round catches what falls outside the picture.
     column = np.clip(x * scale * np.float32(cells.fx) + np.float32(cells.cx + 1.5), 0, cells.width + 1).astype(np.int32)
     row = np.clip(y * scale * np.float32(cells.fy) + np.float32(cells.cy + 1.5), 0, cells.height + 1).astype(np.int32)
-    seen = np.pad(maps.labels, 1, constant_values=c.UNLABELLED).take(row * (cells.width + 2) + column)
+    padded = cv2.copyMakeBorder(maps.labels, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=c.UNLABELLED)
+    seen = padded.take(row * (cells.width + 2) + column)
     fits = _FITS.take(label * 256 + seen)
     if ground is None:
         return fits

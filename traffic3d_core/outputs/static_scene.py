@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +36,11 @@ class _Groups:
     """Runs of rows, given by where each one starts."""
 
     def __init__(self, is_start: Array) -> None:
-        self.starts = np.flatnonzero(is_start)
-        self.of_row = np.cumsum(is_start) - 1
+        self._is_start, self.starts = is_start, is_start.nonzero()[0]
+
+    @cached_property
+    def of_row(self) -> Array:
+        return self._is_start.cumsum() - 1
 
     def sum(self, values: Array) -> Array:
         return np.add.reduceat(values, self.starts)
@@ -46,7 +50,9 @@ class _Groups:
 
 
 def _changes(values: Array) -> Array:
-    return np.concatenate([[True], values[1:] != values[:-1]])
+    is_new = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_new[1:])
+    return is_new
 
 
 class _Footprints(NamedTuple):
@@ -55,26 +61,32 @@ class _Footprints(NamedTuple):
     yaw: Array
 
 
+def _complex(xy: Array) -> Array:
+    return np.ascontiguousarray(xy, np.float64).view(np.complex128)[:, 0]
+
+
+def _pairs(z: Array) -> Array:
+    return z.view(np.float64).reshape(-1, 2)
+
+
 def _principal_yaw(xy: Array, weight: Array, groups: _Groups) -> Array:
     """The direction in which each group of points spreads most."""
-    mean = groups.sum(xy * weight[:, None]) / groups.sum(weight)[:, None]
-    dx, dy = (xy - mean[groups.of_row]).T
-    return np.arctan2(2 * groups.sum(weight * dx * dy), groups.sum(weight * (dx * dx - dy * dy))) / 2
+    z = _complex(xy)
+    total, first = groups.sum(weight), groups.sum(weighted := weight * z)
+    return np.angle(groups.sum(weighted * z) - first * first / total) / 2  # the mean of (z - mean)²
 
 
 def _footprints(xy: Array, yaw: Array, groups: _Groups) -> _Footprints:
     """The rectangle at `yaw` around each group of points."""
     turn = np.exp(1j * yaw)
-    turned = (xy[:, 0] + 1j * xy[:, 1]) / turn[groups.of_row]
-    low, high = groups.bounds(np.column_stack([turned.real, turned.imag]))
-    middle = ((low + high) @ (0.5, 0.5j)) * turn
-    return _Footprints(np.column_stack([middle.real, middle.imag]), high - low, yaw)
+    low, high = groups.bounds(_pairs(_complex(xy) * turn.conj().take(groups.of_row)))
+    return _Footprints(_pairs(_complex(low + high) * turn / 2), high - low, yaw)
 
 
 def _primitives(
     maps: Maps, ground: Ground, label: Array, score: Array, footprints: _Footprints, heights: Array, cell_box: Array
 ) -> Primitives:
-    center = ground.to_camera(np.column_stack([footprints.middle, heights.mean(axis=1)]))
+    center = ground.to_camera(np.column_stack([footprints.middle, heights @ (0.5, 0.5)]))
     size = np.column_stack([footprints.sides, heights[:, 1] - heights[:, 0]])
     covariance = sight_covariance(sight_axes(center, ground), _DEVIATION)
     box_2d = boxes.clip(cell_box * (maps.camera.width / maps.cells.width) - 0.5, maps.camera)
@@ -153,7 +165,8 @@ def fit_uprights(maps: Maps, ground: Ground) -> Primitives:
     parts = np.ceil(width_m / np.where(label == c.VEGETATION, 6, 10))
     pieces = _Groups(is_start | _changes(np.floor((column - first) / (last - first + 1) * parts)))
 
-    head, foot = (ground.to_ground(maps.cell_rays(row - 0.5, column) * depth[:, None]) for row in (top, top + length))
+    rays = maps.cell_rays(np.array([top, top + length]) - 0.5, np.array([column, column]))
+    head, foot = ground.to_ground(rays * depth[:, None])
     xy, cells = (head[:, :2] + foot[:, :2]) / 2, pieces.sum(length)
     mean = pieces.sum(np.column_stack([xy, depth]) * length[:, None]) / cells[:, None]
     (x0, x1), y0, y1 = pieces.bounds(column), pieces.bounds(top)[0], pieces.bounds(top + length)[1]
@@ -196,35 +209,35 @@ def _upright_footprints(
 def fit_floors(maps: Maps, ground: Ground, standing: Array) -> tuple[Primitives, Array]:
     """Pieces of road, sidewalk and terrain, and the piece under each centre in `standing`, or -1."""
     row, column = (2 * index for index in np.nonzero(c.IS_GROUND[maps.labels[::2, ::2]]))
-    rays = maps.cell_rays(row, column)
-    depth = ground.height / np.maximum(-(rays @ ground.normal), 1e-6)
+    ahead, left, up = ground.camera_from_ground.T @ maps.cell_rays(row, column).T
+    depth = ground.height / np.maximum(-up, 1e-6)
     level = (depth < MAX_RANGE_M) & (depth < 1.6 * maps.depth_m[row, column])  # a bank is nearer than the plane
-    row, column, xy = row[level], column[level], ground.to_ground(rays[level] * depth[level, None])[:, :2]
+    row, column, xy = row[level], column[level], _pairs((depth * (ahead + 1j * left))[level])
     label = maps.labels[row, column].astype(np.int64)
     key = (label * 2 + ((label != c.ROAD) & (xy[:, 1] > 0))) * 4 + np.searchsorted(_GROUND_BANDS_M, xy[:, 0])
     order = np.argsort(key.astype(np.uint8), kind="stable")  # bytes are sorted in linear time
     order = order[np.bincount(key)[key[order]] >= _LEAST_FLOOR_CELLS]
     if not len(order):
         return Primitives.none(), np.full(len(standing), -1)
-    row, column, xy, label, pieces = row[order], column[order], xy[order], label[order], _Groups(_changes(key[order]))
+    row, column, xy, label, pieces = row[order], column[order], xy.take(order, axis=0), label[order], _Groups(_changes(key[order]))
 
     # The ground under a thing is hidden by it: take the nearest that was seen, and stretch that piece to it.
     feet = ground.to_ground(standing)[:, :2]
-    gaps = (feet[:, :1] - xy[:, 0]) ** 2 + (feet[:, 1:] - xy[:, 1]) ** 2
-    is_held = np.sqrt(gaps.min(axis=1)) < 4 + 0.1 * feet[:, 0]
-    support = np.where(is_held, pieces.of_row[gaps.argmin(axis=1)], -1)
+    nearest = ((xy[:, 0] ** 2 + xy[:, 1] ** 2) - 2 * feet @ xy.T).argmin(axis=1)
+    is_held = np.abs(_complex(feet - xy[nearest])) < 4 + 0.1 * feet[:, 0]
+    support = np.where(is_held, pieces.of_row[nearest], -1)
     piece = np.concatenate([pieces.of_row, support[is_held]])
     by_piece = np.argsort(piece.astype(np.uint8), kind="stable")
-    yaw = _principal_yaw(xy, np.maximum(xy[:, 0], 1) ** 3, pieces)  # the area of a cell grows with range cubed
+    yaw = _principal_yaw(xy, (ahead := np.maximum(xy[:, 0], 1)) * ahead**2, pieces)  # the area of a cell grows with range cubed
     # A far cell is metres long. Taking its near and far ends in turn leaves no gap between one piece and the next.
-    half_cell = np.minimum(np.abs(xy[:, :1]) / (ground.height * maps.cells.fy), 0.15)
-    ends = xy * (1 + half_cell * (column[:, None] % 4 - 1))
-    fitted = _footprints(np.vstack([ends, feet[is_held]])[by_piece], yaw, _Groups(_changes(piece[by_piece])))
+    half_cell = np.minimum(np.abs(xy[:, 0]) / (ground.height * maps.cells.fy), 0.15)
+    ends = np.concatenate([_complex(xy) * (1 + half_cell * ((column & 3) - 1)), _complex(feet[is_held])])
+    fitted = _footprints(_pairs(ends[by_piece]), yaw, _Groups(_changes(piece[by_piece])))
     fitted = fitted._replace(sides=fitted.sides + 0.3)
 
-    low, high = pieces.bounds(np.column_stack([column, row]))
+    (x0, x1), (y0, y1) = pieces.bounds(column), pieces.bounds(row)
     some = _Groups(_changes(pieces.of_row[::_LEAST_FLOOR_CELLS]))  # every piece has one of these
     confidence = maps.confidence(row[::_LEAST_FLOOR_CELLS], column[::_LEAST_FLOOR_CELLS])
     score = some.sum(confidence) / some.sum(np.ones(len(confidence)))
-    heights = np.tile((-_PLANE_M / 2, _PLANE_M / 2), (len(yaw), 1))
-    return _primitives(maps, ground, label[pieces.starts], score, fitted, heights, np.hstack([low, high + 2])), support
+    heights, cell_box = np.full((len(yaw), 2), (-_PLANE_M / 2, _PLANE_M / 2)), np.array([x0, y0, x1 + 2, y1 + 2]).T
+    return _primitives(maps, ground, label[pieces.starts], score, fitted, heights, cell_box), support
