@@ -56,7 +56,7 @@ def sample_cloud(
         candidates *= min(1.2 * _MIN_POINTS / len(keep), 5)
     if len(keep) > budget:
         keep = keep.take((np.arange(budget) * ((len(keep) - 1) / (budget - 1))).astype(np.int64))
-    return np.stack(xyz.take(keep, axis=1), axis=1), owner.take(keep)
+    return np.stack([axis.take(keep) for axis in xyz], axis=1), owner.take(keep)
 
 
 def _is_supported(xyz: Array, label: Array, maps: Maps, ground: Ground | None) -> Array:

@@ -219,7 +219,13 @@ def fit_floors(maps: Maps, ground: Ground, standing: Array) -> tuple[Primitives,
     order = order[np.bincount(key)[key[order]] >= _LEAST_FLOOR_CELLS]
     if not len(order):
         return Primitives.none(), np.full(len(standing), -1)
-    row, column, xy, label, pieces = row[order], column[order], xy.take(order, axis=0), label[order], _Groups(_changes(key[order]))
+    row, column, xy, label, pieces = (
+        row[order],
+        column[order],
+        xy.take(order, axis=0),
+        label[order],
+        _Groups(_changes(key[order])),
+    )
 
     # The ground under a thing is hidden by it: take the nearest that was seen, and stretch that piece to it.
     feet = ground.to_ground(standing)[:, :2]
@@ -228,7 +234,9 @@ def fit_floors(maps: Maps, ground: Ground, standing: Array) -> tuple[Primitives,
     support = np.where(is_held, pieces.of_row[nearest], -1)
     piece = np.concatenate([pieces.of_row, support[is_held]])
     by_piece = np.argsort(piece.astype(np.uint8), kind="stable")
-    yaw = _principal_yaw(xy, (ahead := np.maximum(xy[:, 0], 1)) * ahead**2, pieces)  # the area of a cell grows with range cubed
+    yaw = _principal_yaw(
+        xy, (ahead := np.maximum(xy[:, 0], 1)) * ahead**2, pieces
+    )  # the area of a cell grows with range cubed
     # A far cell is metres long. Taking its near and far ends in turn leaves no gap between one piece and the next.
     half_cell = np.minimum(np.abs(xy[:, 0]) / (ground.height * maps.cells.fy), 0.15)
     ends = np.concatenate([_complex(xy) * (1 + half_cell * ((column & 3) - 1)), _complex(feet[is_held])])

@@ -23,4 +23,6 @@ def push_back(maps: Maps, tuning: Tuning) -> Maps:
     max_push[[c.BUILDING, c.WALL, c.FENCE]], max_push[c.VEGETATION] = tuning.max_push
     below = maps.depth_m * cv2.LUT(maps.labels, _IN_FRONT)
     least = np.maximum.accumulate(below[::-1], axis=0)[::-1]
-    return replace(maps, depth_m=np.clip(least, maps.depth_m, maps.depth_m * cv2.LUT(maps.labels, max_push)))
+    return replace(
+        maps, depth_m=np.minimum(np.maximum(least, maps.depth_m), maps.depth_m * cv2.LUT(maps.labels, max_push))
+    )

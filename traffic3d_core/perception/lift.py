@@ -27,6 +27,7 @@ CUES = [
     *((name, "f8") for name in ("score", "occlusion", "log_height", "ground_is_seen", "height_is_known", "is_ground")),
 ]
 """The columns of evidence that the graph network reads for each node."""
+_CUE_ROW = np.dtype(CUES)
 
 
 def lift(found: Detections, ground: GroundEstimate, camera: Camera) -> tuple[Primitives, Array]:
@@ -85,7 +86,7 @@ def lift(found: Detections, ground: GroundEstimate, camera: Camera) -> tuple[Pri
 
 def cue_rows(count: int, ground: GroundEstimate, **values: Array | float) -> Array:
     """`count` rows of CUES, with the ground's and these values, and zero in the other columns."""
-    cues = np.zeros(count, CUES)
+    cues = np.zeros(count, _CUE_ROW)
     cues["log_height"] = 3 * np.log(ground.plane.height / 1.6)
     cues["ground_is_seen"], cues["height_is_known"] = ground.is_seen, ground.is_measured
     for name, value in values.items():

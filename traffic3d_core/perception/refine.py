@@ -20,10 +20,12 @@ _RANGE_OFFSET_M = 3.0  # errors grow with range, but do not vanish at the camera
 
 def sight_axes(center: Array, ground: Ground) -> Array:
     """N×3×3, whose columns run along the line of sight, to its left and up, each as long as the range."""
-    distance = np.linalg.norm(center, axis=1, keepdims=True)
-    along = center / distance
-    left = ground.rotations(ground.azimuths(center))[:, :, 1]
-    return np.stack([along, left, np.cross(along, left)], axis=2) * (distance + _RANGE_OFFSET_M)[..., None]
+    x, y, z = (center @ ground.camera_from_ground).T
+    level = np.maximum(np.hypot(x, y), 1e-12)
+    distance, axes = np.hypot(level, z), np.empty((len(center), 3, 3))
+    cos, sin, rise, run = x / level, y / level, z / distance, level / distance
+    axes.T[:] = [[cos * run, sin * run, rise], [-sin, cos, 0 * sin], [-cos * rise, -sin * rise, run]]
+    return ground.camera_from_ground @ axes * (distance + _RANGE_OFFSET_M)[:, None, None]
 
 
 def sight_covariance(axes: Array, deviation: Array) -> Array:
@@ -41,8 +43,8 @@ def refine(
     if not np.isfinite(outputs).all():
         raise Traffic3DError("the networks gave numbers that are not finite")
     # Far from anything that it was trained on, the network must still leave boxes that are boxes.
-    correction, log_deviation = np.split(outputs.astype(np.float64), 2, axis=1)
-    correction, log_deviation = np.clip(correction, -0.9, 0.9), np.clip(log_deviation, -7, 0)
+    halves = outputs.astype(np.float64).reshape(len(outputs), 2, -1)
+    correction, log_deviation = halves[:, 0].clip(-0.9, 0.9), halves[:, 1].clip(-7, 0)
     before = after = ground.plane
     if ground.is_seen:
         normal = before.camera_from_ground @ (*correction[-1, layout.TILT], 1)
