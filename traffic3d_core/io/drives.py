@@ -95,6 +95,7 @@ class _Video:
                 "colorspace": "6",
             }
             self._stream = self._file.add_stream("libx264", 30, options, time_base=_MILLISECOND)
+            self._stream.thread_type = "FRAME"  # so that it encodes while we go on
             self._stream.height, self._stream.width = len(rgb) // 2 * 2, rgb.shape[1] // 2 * 2
         size = self._stream.width, self._stream.height
         rgb = rgb if rgb.shape[1::-1] == size else cv2.resize(rgb, size)

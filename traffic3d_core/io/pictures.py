@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cv2
@@ -25,12 +25,19 @@ _VEHICLE, _PERSON, _NOSE, _GRID = (70, 220, 255), (255, 110, 110), (255, 225, 60
 _OBSTACLE, _LEAD, _ALARM, _WHITE = (255, 150, 40), (130, 255, 130), (255, 90, 70), (255, 255, 255)
 _IS_BOXED = c.any_of(*c.OBJECTS, c.OBSTACLE)
 _FONT, _SURE_MPS, _ALARM_S = cv2.FONT_HERSHEY_SIMPLEX, 3.0, 3.0
+_FROM_ABOVE = np.vstack([[24] * 3, 60 + c.COLOURS[:255] * 0.76]).astype(np.uint8)[:, None]  # by label + 1
 _SHADES, _TO_SUN = 12, np.array([0.36, -0.8, -0.48])
 _AHEAD_M, _BEHIND_M, _MIN_SIDE_PX = 55.0, 3.0, 480
 
 
 def _line_colour(label: int) -> tuple[int, int, int]:
     return _OBSTACLE if label == c.OBSTACLE else _VEHICLE if c.IS_VEHICLE[label] else _PERSON
+
+
+def _by_colour(labels: Array) -> Iterator[tuple[tuple[int, int, int], Array]]:
+    """Each colour of line, and which of these labels have it."""
+    colours = list(map(_line_colour, labels.tolist()))
+    return ((colour, np.array([each == colour for each in colours])) for colour in sorted(set(colours)))
 
 
 def _lines(picture: Array, polylines: Array, colour: tuple[int, int, int], thickness: int = 1) -> None:
@@ -107,10 +114,10 @@ def draw_overlay(rgb: Array, scene: Scene) -> Array:
     if scene.meshes:
         _draw_meshes(picture, camera, scene.mesh_vertices, scene.meshes.faces)
     ends, remains = boxes.visible_edges(boxes.corners(users.center, users.size, users.rotation))
-    for index, pixels in enumerate(_project(camera, ends)):
-        _lines(picture, pixels[remains[index] & ~_FRONT], _line_colour(users.label[index]), thickness)
-        front = _OBSTACLE if users.label[index] == c.OBSTACLE else _NOSE
-        _lines(picture, pixels[remains[index] & _FRONT], front, thickness)
+    pixels, is_front = _project(camera, ends), _FRONT & (users.label != c.OBSTACLE)[:, None]
+    for colour, has_it in _by_colour(users.label):
+        _lines(picture, pixels[remains & ~is_front & has_it[:, None]], colour, thickness)
+    _lines(picture, pixels[remains & is_front], _NOSE, thickness)
     captions, ranges_m = (
         _Captions(picture, max(9, rgb.shape[1] / 85)),
         np.hypot(*scene.ground_frame.to_ground(users.center).T[:2]),
@@ -130,35 +137,31 @@ def draw_birds_eye(graph: dict[str, Any], cloud: Cloud, side_px: int) -> Array:
     eye = np.array([side_px / 2, _AHEAD_M * px_per_m])
 
     def pixels(xyz: Array) -> Array:
-        return eye - ground.to_ground(xyz)[..., 1::-1] * px_per_m
+        return eye - xyz @ (px_per_m * ground.camera_from_ground[:, 1::-1])
 
-    picture = np.full((side_px, side_px, 3), 24, np.uint8)
+    # Labels are painted, and then coloured. Where points meet the higher one wins, so road users lie over the ground.
+    x, y = pixels(cloud.xyz).astype(np.int32).T
+    inside = np.flatnonzero((x >= 0) & (x < side_px) & (y >= 0) & (y < side_px))
+    inside = inside[np.argsort(cloud.label[inside].astype(np.uint8), kind="stable")]
+    labels = np.zeros((side_px, side_px), np.uint8)
+    labels[y[inside], x[inside]] = cloud.label[inside] + 1
+    picture = cv2.applyColorMap(cv2.dilate(labels, np.ones((2, 2), np.uint8)), _FROM_ABOVE)
     for range_m in range(10, 70, 10):
         cv2.circle(picture, eye.astype(int).tolist(), round(range_m * px_per_m), _GRID, 1, cv2.LINE_AA)
         at = int(4 + max(0, eye[0] - 0.5 * range_m * px_per_m)), int(eye[1] - 0.87 * range_m * px_per_m)
         cv2.putText(picture, f"{range_m} m", at, _FONT, 0.4, (150,) * 3, 1, cv2.LINE_AA)
-    order = np.argsort(cloud.label, kind="stable")  # ground first, road users on top
-    x, y = pixels(cloud.xyz[order]).astype(np.int64).T
-    inside = (x >= 0) & (x < side_px - 1) & (y >= 0) & (y < side_px - 1)
-    x, y, colours = x[inside], y[inside], 60 + (cloud.rgb[order][inside] * 0.76).astype(np.uint8)
-    for down, right in np.ndindex(2, 2):
-        picture[y + down, x + right] = colours
     if nodes := [node for node in graph["nodes"] if _IS_BOXED[c.LABEL_NAMES.index(node["label"])]]:
         center, size, xyzw = (np.array([node[key] for node in nodes]) for key in ("center", "size", "orientation_xyzw"))
-        footprints, captions = (
-            pixels(boxes.corners(center, size, Rotation.from_quat(xyzw).as_matrix())),
-            _Captions(picture, 8),
-        )
-        for node, corners in zip(nodes, footprints[:, None], strict=True):
-            colour = _line_colour(c.LABEL_NAMES.index(node["label"]))
-            _lines(picture, corners[:, [4, 0, 2, 6]], colour)
-            _lines(picture, corners[:, [4, 6]], _OBSTACLE if colour == _OBSTACLE else _NOSE, 2)
-            (x, y), is_shown = (
-                corners[0].mean(axis=0),
-                0 < corners.mean(axis=1).min() <= corners.mean(axis=1).max() < side_px,
-            )
-            if "velocity" in node and is_shown:  # beside it, on the side away from our lane
-                captions.add([str(node["id"])], x + math.copysign(20 + px_per_m, x - eye[0]), y + 7, colour)
+        footprints = pixels(boxes.corners(center, size, Rotation.from_quat(xyzw).as_matrix()))
+        kinds, captions = np.array([c.LABEL_NAMES.index(node["label"]) for node in nodes]), _Captions(picture, 8)
+        for colour, has_it in _by_colour(kinds):
+            _lines(picture, footprints[has_it][:, [4, 0, 2, 6, 4]], colour)
+        _lines(picture, footprints[kinds != c.OBSTACLE][:, [4, 6]], _NOSE, 2)
+        for node, label, (x, y) in zip(nodes, kinds, footprints.mean(axis=1).tolist(), strict=True):
+            if "velocity" in node and 0 < x < side_px and 0 < y < side_px:  # beside it, away from our lane
+                captions.add(
+                    [str(node["id"])], x + math.copysign(20 + px_per_m, x - eye[0]), y + 7, _line_colour(label)
+                )
     cv2.drawMarker(picture, eye.astype(int).tolist(), (255, 255, 255), cv2.MARKER_TRIANGLE_UP, 10)
     return picture
 
@@ -167,7 +170,7 @@ def beside_birds_eye(overlay: Array, graph: dict[str, Any], cloud: Cloud) -> Arr
     """An overlay on the left, and the view from above on the right."""
     spare = max(0, _MIN_SIDE_PX - len(overlay))
     left = cv2.copyMakeBorder(overlay, spare // 2, spare - spare // 2, 0, 0, cv2.BORDER_CONSTANT, value=(24,) * 3)
-    return np.hstack([left, draw_birds_eye(graph, cloud, len(left))])
+    return cv2.hconcat([left, draw_birds_eye(graph, cloud, len(left))])
 
 
 def draw_following(picture: Array, scene: Scene, following: Following) -> None:
