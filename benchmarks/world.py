@@ -12,6 +12,7 @@ from __future__ import annotations
 import json
 import time
 import tracemalloc
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -35,6 +36,7 @@ from traffic3d_core.frame import StampedFrame
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.poses import rigid
 from traffic3d_core.io.images import encode_image, read_image
+from traffic3d_core.scene import Motions, Primitives
 from traffic3d_core.simulation.drives import drive_street, make_rig, rig_drive, simulated_drive
 from traffic3d_core.world.evidence import Evidence
 from traffic3d_core.world.grid import FREE, OCCUPIED
@@ -67,7 +69,7 @@ def _detected(moment: Moment, evidence: Evidence) -> Iterator[tuple[int, Array, 
     slopes = moment.frame.camera.rays(truth.box_2d.reshape(-1, 2, 2))[..., :2].reshape(-1, 4)
     iou = boxes.ious(slopes, evidence.users.box_2d) * c.IS_VEHICLE[evidence.users.label]
     for true, row in zip(*linear_sum_assignment(iou, maximize=True), strict=True):
-        if iou[true, row] >= 0.5:
+        if iou[true, row] >= 0.5 and truth.occlusion[true] < 2:  # or it may be the box of the one that hides it
             yield truth.track[true], _moved(moment.motion.base_from_camera, truth.center[true]), row
 
 
@@ -85,7 +87,8 @@ def score_road_users(drives: Iterable[list[Seen]]) -> dict[str, str]:
             for moment, evidence in drive[start : start + len(mounts)]:
                 mount = mounts[moment.camera]
                 for track, center, row in _detected(moment, evidence):
-                    node = nodes[world.id_of(moment.camera, int(evidence.motions.id[row]))]
+                    if (node := nodes.get(world.id_of(moment.camera, int(evidence.motions.id[row])))) is None:
+                        continue
                     own = _moved(mount, evidence.users.center[row])
                     views[track].append((np.linalg.norm(center - mount[:3, 3]), moment.camera, node, center, own))
             ids = [{view[2].id for view in found} for found in views.values()]
@@ -109,10 +112,26 @@ def score_road_users(drives: Iterable[list[Seen]]) -> dict[str, str]:
     }
 
 
-def simulated(seeds: tuple[int, ...] = (21, 22, 23), frames: int = 60) -> None:
+def with_true_boxes(moment: Moment, evidence: Evidence) -> Evidence:
+    """As from a detector that misses only what is mostly hidden, and a tracker that knows no velocity."""
+    truth, camera = moment.frame.objects, zlib.crc32(moment.camera.encode())
+    truth = truth[(truth.occlusion < 2) & (np.linalg.norm(truth.center, axis=1) < 1.5 * _RANGE_M)]
+    lasting = [np.random.default_rng((camera, track)).normal(1, 0.08) for track in truth.track]
+    center = truth.center * np.random.default_rng((camera, moment.time_ns)).normal(lasting, 0.03)[:, None]
+    covariance, count = 0.085**2 * center[:, :, None] * center[:, None] + 0.01 * np.eye(3), len(truth)
+    slopes = moment.frame.camera.rays(truth.box_2d.reshape(-1, 2, 2))[..., :2].reshape(-1, 4)
+    users = Primitives(truth.label, np.ones(count), center, truth.size, truth.rotation, covariance, slopes)
+    motions = Motions(truth.track, np.zeros((count, 3)), np.tile(100 * np.eye(3), (count, 1, 1)), "over_ground")
+    return replace(evidence, users=users, motions=motions)
+
+
+def simulated(seeds: tuple[int, ...] = (21,), frames: int = 50) -> None:
     """Road users on a simulated rig of six cameras."""
     drives = (seen_by_streams(rig_drive(drive_street(seed, frames), frames, make_rig("six"))) for seed in seeds)
-    _show(score_road_users(map(list, drives)))
+    seen = list(map(list, drives))
+    _show(score_road_users(seen))
+    print("with true boxes in place of the network's, their ranges off by 8% for each camera and 3% for each frame:")
+    _show(score_road_users([[(moment, with_true_boxes(moment, each)) for moment, each in drive] for drive in seen]))
 
 
 def rigs(root: Path, /, out: Path = Path("out")) -> None:

@@ -70,6 +70,27 @@ def test_ids_hold_from_camera_to_camera_at_any_rates(look, rig):
     assert speeds == pytest.approx([-8, 0, 0], abs=1.5)
 
 
+def test_a_car_that_passes_a_parked_one_keeps_its_own_id(look):
+    rng, world, ids = np.random.default_rng(1), world_of(SIX), {}
+    for step in range(35):
+        users = [(c.CAR, 16.0, 6.0), (c.CAR, 32 - 0.8 * step, 3.5)]
+        seen = {each.name: look(each, step / 10, 0.8 * step, users, stretch=rng.normal(1, 0.05)) for each in SIX}
+        for name, evidence in seen.items():
+            world.add(name, evidence)
+        for name, evidence in seen.items():
+            for track in evidence.motions.id.tolist():
+                ids.setdefault(track, []).append(world.id_of(name, track))
+    assert ids[1000][0] == ids[1000][-1] != ids[1001][-1] == ids[1001][0]
+
+
+def test_a_second_box_on_a_near_car_is_no_second_car(look):
+    world, car = world_of([FRONT]), (c.CAR, 8.0, 0.0)
+    world.add("front", look(FRONT, 1.0, users=[car]))
+    (before,) = world.scene().nodes
+    world.add("front", look(FRONT, 1.1, users=[car, (c.CAR, 8.0, 0.4, (4.2, 0.9, 1.5))]))
+    assert [node.id for node in world.scene().nodes] == [before.id] == [world.id_of("front", 1001)]
+
+
 def test_cameras_that_fire_together_give_one_result_a_round_wherever_it_began(look):
     world, due = world_of(SIX), []
     for index in range(4, 60):

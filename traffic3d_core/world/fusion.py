@@ -16,11 +16,15 @@ from traffic3d_core.world.sightings import Bodies, Sightings
 
 _FIRST_ID = 1000
 _KEPT_S, _SHOWN_S, _SETTLED_S = 3.0, 2.0, 0.25  # for one out of view: its id, its node, and how long it was seen before
-_ACCELERATION, _RELATIVE_ACCELERATION = 1.0, 3.0
+_ACCELERATION, _RELATIVE_ACCELERATION = 0.7, 3.0
 _SHARED_FRAMES = 2.0  # a camera's errors last, so this many of its frames count as one
 _VELOCITY_FRAMES = 8.0  # and its velocities are already filtered
-_SURPRISE = 4.0  # a squared distance past which a measurement counts for less
-_GATE, _OWN_GATE, _OWN_BONUS, _AGE_BONUS = 10.0, 25.0, 3.0, 1.5
+_SURPRISE = 2.0  # a squared distance past which a measurement counts for less
+_GATE, _OWN_GATE, _LEAST_IOU = 10.0, 25.0, 0.3  # a camera's track keeps its fused one more readily
+_IOU_BONUS, _OWN_BONUS, _AGE_BONUS, _MATURE_S = 15.0, 3.0, 6.0, 1.0
+# A second box is part of a near vehicle if so much of it lies on that one, and it is nearly as tall.
+_PART_SHARE, _PART_TALL, _PART_SLOPE = 0.7, 0.7, 0.25
+_SAME_MPS, _YOUNG_S = 5.0, 0.5
 _CUT_WEIGHT, _SHAPE_RATE = 0.2, 0.5
 _LEAST_CROSSING = 0.4  # the sine of the angle between a vehicle's side and a ray that is to show where it ends
 
@@ -64,8 +68,12 @@ class Fusion:
             known = _begun(seen[:0], time_s)
         known = known[time_s - known.last_seen_s < _KEPT_S]
         known = _predicted(known, time_s - self._time_s, _ACCELERATION if is_over_ground else _RELATIVE_ACCELERATION)
-        track = _assigned(seen, known, np.array([self.ids.get(key, -1) for key in seen.key.tolist()], np.int64))
-        group = seen.groups(track)
+        last_id = np.array([self.ids.get(key, -1) for key in seen.key.tolist()], np.int64)
+        may_join = _may_join(known)
+        track, is_part = _assigned(seen, known, last_id, may_join)
+        parts = zip(seen.key[is_part].tolist(), known.id[track[is_part]].tolist(), strict=True)
+        seen, track = seen[~is_part], track[~is_part]
+        group = seen.groups(track, may_join[track[:, None], track])
         is_member = group == np.arange(group.max(initial=-1) + 1)[:, None]
         found = _begun(_fused(seen, is_member), time_s)
         # Tracks are in the order of their ids, so of two that turn out to be one, the older stays.
@@ -78,6 +86,7 @@ class Fusion:
         tracks = Tracks.join([current, lost])
         self._tracks, self._time_s, self._next_id = tracks[np.argsort(tracks.id)], time_s, self._next_id + len(fresh)
         self.ids = {key: id for key, id in zip(seen.key.tolist(), found.id[group].tolist(), strict=True) if key >= 0}
+        self.ids |= {key: id for key, id in parts if key >= 0 and id in found.id}
         return Tracks.join([current, _remembered(lost, current, time_s, is_in_view)]) if len(lost) else current
 
 
@@ -90,18 +99,37 @@ def _remembered(lost: Tracks, seen: Tracks, time_s: float, is_in_view: Callable[
     return lost[is_shown & ~lost.overlap(seen).any(axis=1)]
 
 
-def _assigned(seen: Sightings, known: Tracks, last_id: Array) -> Array:
-    """The row of each sighting's track, or -1. A camera gives a track one sighting at most."""
+def _may_join(known: Tracks) -> Array:
+    """Whether each two tracks could be one, unlike a car that passes a parked one. The last index is for no track."""
+    spread, age_s = np.trace(known.velocity_covariance, axis1=1, axis2=2), known.last_seen_s - known.first_seen_s
+    is_alike = np.abs(known.velocity[:, None] - known.velocity) ** 2 < _SAME_MPS**2 + 2 * (spread[:, None] + spread)
+    is_young = np.minimum(age_s[:, None], age_s) < _YOUNG_S
+    return np.pad(is_alike | is_young | known.overlap(known), (0, 1), constant_values=True)
+
+
+def _assigned(seen: Sightings, known: Tracks, last_id: Array, may_join: Array) -> tuple[Array, Array]:
+    """The row of each sighting's track, or -1; and whether it is only a second box on a vehicle that has one."""
     cost, is_own = seen.costs_to(known, known.filter_covariance[:, :2, :2]), last_id[:, None] == known.id
-    age = np.minimum(known.last_seen_s - known.first_seen_s, 1)
-    fits = cost < np.where(is_own, _OWN_GATE, _GATE)
-    gain = np.where(fits, np.maximum(_GATE - cost, 0.1) + _OWN_BONUS * is_own + _AGE_BONUS * age, 0)
-    track = np.full(len(seen), -1)
-    for camera in np.unique(seen.camera):
+    age = np.minimum((known.last_seen_s - known.first_seen_s) / _MATURE_S, 1)
+    track, is_part = np.full(len(seen), -1), np.zeros(len(seen), bool)
+    for camera in np.unique(seen.camera) if len(known) else ():
         own = np.flatnonzero(seen.camera == camera)
-        rows, columns = linear_sum_assignment(gain[own], maximize=True)
-        track[own[rows]] = np.where(fits[own[rows], columns], columns, -1)
-    return track
+        box_2d, expected = seen.box_2d[own], seen[own[:1]].outlines(known)
+        # A 2D box is right even where its range is far off.
+        iou = boxes.ious(box_2d, expected) * np.isfinite(cost[own])
+        fits = (cost[own] < np.where(is_own[own], _OWN_GATE, _GATE)) | (iou > _LEAST_IOU)
+        gain = np.maximum(_GATE - cost[own], 0.1) + _IOU_BONUS * iou + _OWN_BONUS * is_own[own] + _AGE_BONUS * age
+        rows, columns = linear_sum_assignment(fits * gain, maximize=True)
+        rows, columns = rows[fits[rows, columns]], columns[fits[rows, columns]]
+        track[own[rows]] = columns
+        tall, whole = box_2d[:, 3] - box_2d[:, 1], expected[columns, 3] - expected[columns, 1]
+        is_on = (boxes.covered(box_2d, expected[columns]) > _PART_SHARE) & (tall[:, None] > _PART_TALL * whole)
+        is_on &= (whole > _PART_SLOPE) & c.IS_VEHICLE[known.label[columns]] & np.isfinite(cost[own][:, columns])
+        is_on &= (track[own, None] < 0) | (track[own, None] > columns)
+        is_on &= may_join[track[own, None], columns]
+        for row in np.flatnonzero(is_on.any(axis=1)):
+            track[own[row]], is_part[own[row]] = columns[is_on[row]].min(), True
+    return track, is_part
 
 
 def _begun(bodies: Bodies, time_s: float) -> Tracks:
@@ -123,8 +151,8 @@ def _corrected(known: Tracks, found: Tracks, is_whole: Array) -> Tracks:
     offset, prior = found.state - known.state, known.filter_covariance
     surprise = filters.squared_distances(offset[:, :2], (prior + noise)[:, :2, :2]) / _SURPRISE
     gain = prior @ np.linalg.inv(prior + noise * np.maximum(surprise, 1)[:, None, None])
-    state, covariance = known.state + (gain @ offset[..., None])[..., 0], prior - gain @ prior
-    covariance = (covariance + covariance.transpose(0, 2, 1)) / 2
+    state, kept = known.state + (gain @ offset[..., None])[..., 0], np.eye(4) - gain
+    covariance = kept @ prior @ kept.transpose(0, 2, 1) + gain @ noise @ gain.transpose(0, 2, 1)
     rate = _SHAPE_RATE * np.where(is_whole, 1, _CUT_WEIGHT)
     turn = np.angle(np.exp(2j * (known.yaw - found.yaw))) / 2
     return replace(

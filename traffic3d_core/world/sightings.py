@@ -9,15 +9,22 @@ import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array, Table
+from traffic3d_core.geometry import boxes
+from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.world.evidence import Evidence
 
 UNKNOWN_MPS = 10.0
 _EDGE = 0.02  # of the picture's width: a box that comes so near its side is cut off
-_CUT_SHARE, _LEAST_ERROR_M = 0.25, 0.15  # what a cut adds to the centre's deviation, as a share of the length
-_BEARING_RAD, _BEARING_SHARE, _RANGE_SHARE, _TOP_RAD = 0.02, 0.2, 0.1, 0.04
-_WIDTH_SHARE = 0.15
-_GATE, _MERGE_GATE = 12.0, 6.0
+# What a cut and what nearness add to the centre's deviation, as shares of the length, and to the velocity's.
+_CUT_SHARE, _NEAR_SHARE, _DOUBT_MPS = 0.25, 0.3, 10.0
+_NEAR_SLOPE = 0.2  # the height of a 2D box from which it counts as near
+_LEAST_ERROR_M = 0.15
+# Deviations between two views of one thing: of a bearing, with a share of the width; of a range; of the top.
+_BEARING_RAD, _BEARING_SHARE, _WIDTH_SHARE, _RANGE_SHARE, _TOP_RAD = 0.02, 0.2, 0.15, 0.1, 0.04
+_GATE, _MERGE_GATE = 12.0, 6.0  # the second is for sightings that have different tracks
 _TRACK_BITS = 40
+_SLOPES = Camera(1, 1, 1, 1, 0, 0)
+_CORNERS = [2, 2, 1, 1, 3, 3, 0, 0]  # of a footprint, in the order of `boxes.corners`
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +73,9 @@ class Sightings(Bodies):
     """N×2: whether the picture ends at each of those."""
     top: Array
     """The angle up to the top of its 2D box; NaN if the picture ends there."""
+    box_2d: Array
+    view: Array
+    odom_from_camera: Array
 
     @classmethod
     def of(cls, camera: int, evidence: Evidence, odom_from_camera: Array, is_over_ground: bool) -> Sightings:
@@ -82,10 +92,13 @@ class Sightings(Bodies):
         flat, margin = rays @ level, _EDGE * (evidence.view[2] - evidence.view[0])
         is_cut = np.column_stack([x0 < evidence.view[0] + margin, x1 > evidence.view[2] - margin])
         top = np.where(y0 < evidence.view[1] + margin, np.nan, np.arctan2(rays[:, 2] @ turn[2], np.abs(flat[:, 2])))
-        extra = _LEAST_ERROR_M**2 + (_CUT_SHARE * users.size[:, 0] * is_cut.any(axis=1)) ** 2
+        # A network places a vehicle badly if it sees only a part, or sees it from so near that it fills the view.
+        doubt = _CUT_SHARE * is_cut.any(axis=1) + _NEAR_SHARE * np.clip((y1 - y0 - _NEAR_SLOPE) / _NEAR_SLOPE, 0, 1)
+        extra = _LEAST_ERROR_M**2 + (doubt * users.size[:, 0]) ** 2
         velocity, spread = np.zeros(count, complex), np.tile(UNKNOWN_MPS**2 * np.eye(2), (count, 1, 1))
         if motions and (motions.kind == "over_ground") == is_over_ground:
             velocity, spread = motions.velocity @ level, turn[:2] @ motions.covariance @ turn[:2].T + 1e-4 * np.eye(2)
+            spread = spread + (_DOUBT_MPS * doubt[:, None, None]) ** 2 * np.eye(2)
         return cls(
             users.label,
             users.score,
@@ -105,6 +118,9 @@ class Sightings(Bodies):
             flat[:, :2] / np.abs(flat[:, :2]),
             is_cut,
             top,
+            users.box_2d,
+            np.broadcast_to(evidence.view, (count, 4)),
+            np.broadcast_to(odom_from_camera, (count, 4, 4)),
         )
 
     def at(self, time_s: float) -> Sightings:
@@ -131,9 +147,16 @@ class Sightings(Bodies):
         cost += np.log1p(np.trace(spread, axis1=1, axis2=2))  # or a track that could be anywhere would fit everything
         return np.where(alike(self.label, bodies.label), cost, np.inf)
 
-    def groups(self, track: Array) -> Array:
+    def outlines(self, bodies: Bodies) -> Array:
+        """The 2D box that each of these boxes would have in the picture of our first row."""
+        pose, view, flat = self.odom_from_camera[0], self.view[0], bodies.footprints()[:, _CORNERS]
+        height = bodies.z[:, None] + bodies.size[:, 2:] * np.tile((-0.5, 0.5), 4)
+        corners = (np.stack([flat.real, flat.imag, height], axis=2) - pose[:3, 3]) @ pose[:3, :3]
+        return np.clip(boxes.outlines(corners, _SLOPES), np.tile(view[:2], 2), np.tile(view[2:], 2))
+
+    def groups(self, track: Array, may_join: Array) -> Array:
         """A number for each, from 0, shared by those that are one road user. Those of one `track` are, unless -1."""
-        cost = self._costs()
+        cost = np.where(may_join, self._costs(), np.inf)
         cost[(track[:, None] == track) & (track >= 0)] = -1
         is_tracked = track >= 0
         first, second = np.nonzero(np.triu(cost < np.where(is_tracked[:, None] & is_tracked, _MERGE_GATE, _GATE)))
