@@ -9,7 +9,6 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.config import PipelineConfig
 from traffic3d_core.errors import Traffic3DError
@@ -71,9 +70,10 @@ class Pipeline:
         done("input")
         outputs = networks.image(name)(() if config.meshes else ("features",), **inputs)
         done("image network")
-        maps = Maps.from_network({key: batch[0] for key, batch in outputs.items()}, view.camera, networks.tuning)
+        own = {key: batch[0] for key, batch in (inputs | outputs).items() if key == "thumbnail" or key in outputs}
+        maps = Maps.from_network(own, view.camera, networks.tuning)
         maps = mask.apply(maps, view) if (mask := self._mask) else maps
-        health, maps = check_health(maps, (inputs | outputs)["thumbnail"][0])
+        health, maps = check_health(maps, own["thumbnail"], own.get("visibility"))
         if config.geometry == "paper" or networks.architecture.is_paper:
             return Observation(frame, config, name, view, health, maps, *_NOT_LOCATED, is_metric=False)
         maps, ground, objects, cues = locate_road_users(maps, networks.graph, config.min_score, networks.tuning)
@@ -105,9 +105,7 @@ class Pipeline:
         return scene
 
     def _embeddings(self, nodes: Primitives, seen: Observation) -> Array:
-        """The graph network knows only the 19 classes, so to it a thing of no known class is a piece of wall."""
-        known = replace(nodes, label=np.where(nodes.label == c.OBSTACLE, c.WALL, nodes.label))
-        return self.networks.graph(**vars(metric_graph(known, seen.cues, seen.ground)))["features"]
+        return self.networks.graph(**vars(metric_graph(nodes, seen.cues, seen.ground)))["features"]
 
     def preload(self) -> None:
         """Load every operating point now, so that a change of it costs no frame."""

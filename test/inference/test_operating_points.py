@@ -105,11 +105,17 @@ def test_format_1_weights_and_recipes_load_in_torch(format_1_model):
     from traffic3d_core.training.recipe import read_recipe
 
     architecture, shipped = read_manifest(format_1_model).architecture, load_file(SHIPPED_MODEL / "weights.safetensors")
-    old = {name.replace("exits.balanced.", ""): shipped[name] for name in Model(architecture).state_dict()}
+    names = [name for name in Model(architecture).state_dict() if "visibility" not in name]
+    old = {name.replace("exits.balanced.", ""): shipped[name] for name in names}
+    for layer, outputs in (("classifier", 20), ("depth_head.fine.1", 1)):  # it had no obstacles, and no depth error
+        old |= {name: old[name][:outputs] for name in (f"image.body.{layer}.weight", f"image.body.{layer}.bias")}
     assert "image.body.classifier.weight" in old
     save_file(old, format_1_model / "weights.safetensors")
-    loaded = load_model(format_1_model).image.body.exits["balanced"].classifier.weight
-    assert torch.equal(loaded, old["image.body.classifier.weight"].float())
+    body = load_model(format_1_model).image.body
+    assert torch.equal(body.exits["balanced"].classifier.weight[:20], old["image.body.classifier.weight"].float())
+    outputs = body(torch.rand(1, 5, 64, 64), ["balanced"])["balanced"]
+    assert (outputs["logits"].argmax(dim=1) < 20).all()
+    assert (outputs["visibility"].argmax(dim=1) == 0).all()
     text = (SHIPPED_MODEL.parents[1] / "config/train_simulated.yaml").read_text()
     (format_1_model / "old.yaml").write_text(text + "architecture: {blocks: 2, focal_px: 500}\n")
     (point,) = read_recipe(format_1_model / "old.yaml").architecture.exits

@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 
 from traffic3d_core import classes as c
-from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.models import layout
 from traffic3d_core.perception.detect import detect as detect_with
 from traffic3d_core.perception.ground import estimate_ground
 from traffic3d_core.perception.lift import lift
 from traffic3d_core.perception.tuning import TUNING_OF_FORMATS_1_TO_3
-from traffic3d_core.training.supervision.object_targets import object_targets
 
 detect = partial(detect_with, tuning=TUNING_OF_FORMATS_1_TO_3)
 
@@ -28,12 +26,14 @@ def paint(road, label, box, depth_m):
 
 
 def announce(maps, label, box_list, heading=0.0):
-    """Make the object head say just what it is trained to say."""
-    objects = Annotations.from_boxes([label] * len(box_list), box_list)
-    target = object_targets(objects, np.full(len(box_list), heading), np.zeros(maps.objects.shape[1:], bool))["objects"]
-    maps.objects[:] = np.nan_to_num(target).transpose(2, 0, 1)
-    heat = np.clip(0.9 * target[..., layout.HEAT], 1e-4, 1)
-    maps.objects[layout.HEAT] = np.log(heat / (1 - heat))
+    """Make the cells in the middle of each box describe it."""
+    y, x = (np.indices(maps.objects.shape[1:]) + 0.5) * layout.OBJECT_CELL_PX - 0.5
+    for x0, y0, x1, y1 in box_list:
+        offset = np.maximum(np.abs(x - (x0 + x1) / 2) / (x1 - x0), np.abs(y - (y0 + y1) / 2) / (y1 - y0))
+        is_near = offset <= max(0.2, offset.min())
+        maps.objects[layout.HEAT, is_near] = 2.2 - 5 * (offset[is_near] - offset.min())
+        maps.objects[layout.SIDES, is_near] = np.log(np.stack([x - x0, y - y0, x1 - x, y1 - y])[:, is_near].clip(0.1))
+    maps.objects[layout.HEADING] = np.array([f(n * heading) for n in (1, 2) for f in (np.cos, np.sin)])[:, None, None]
     maps.objects[layout.CLASS] = np.eye(8)[label - c.OBJECTS[0]][:, None, None]
 
 
@@ -102,30 +102,35 @@ def test_far_or_tiny_patches_are_left(road, camera, perfect_maps, box, depth_m):
     assert not len(detect(perfect_maps(*road, camera), 0.3))
 
 
-@pytest.mark.parametrize("seen_as", [c.BONNET, c.CAR])
-def test_our_bonnet_is_no_node_and_has_no_label(road, camera, perfect_maps, seen_as):
-    paint(road, seen_as, (30, 320, 800, 384), 2)
+def test_our_bonnet_is_no_node_and_has_no_label(road, camera, perfect_maps):
+    paint(road, c.BONNET, (30, 320, 800, 384), 2)
+    paint(road, c.ROAD, (200, 340, 600, 352), 2)  # its paint mirrors the road
     maps = perfect_maps(*road, camera)
     announce(maps, c.CAR, [[30, 320, 800, 383]])
+    maps.objects[layout.HEAT] -= 2
     assert not len(detect(maps, 0.3))
     assert (maps.labels[82:, 20:190] == c.UNLABELLED).all()
 
 
-@pytest.mark.parametrize("seen_as", [c.BONNET, c.CAR])
-def test_a_car_that_touches_our_bonnet_is_kept_without_it(road, camera, perfect_maps, seen_as):
-    paint(road, seen_as, (30, 320, 800, 384), 2)
+def test_a_car_that_touches_our_bonnet_is_kept_without_it(road, camera, perfect_maps):
+    paint(road, c.BONNET, (30, 320, 800, 384), 2)
     paint(road, c.CAR, (300, 196, 520, 320), 4)
     found = detect(perfect_maps(*road, camera), 0.3)
     np.testing.assert_allclose(found.box_2d, [[300, 196, 520, 320]], atol=4)
     assert found.cut.tolist() == [[False, False, False, True]]
 
 
-def test_a_dark_car_beside_a_low_dashboard_is_not_taken_into_it(road, camera, perfect_maps):
-    paint(road, c.BONNET, (0, 368, 832, 384), 2)
-    paint(road, c.BONNET, (0, 250, 200, 384), 5)
-    np.testing.assert_allclose(detect(perfect_maps(*road, camera), 0.3).box_2d, [[0, 250, 200, 360]], atol=8)
+@pytest.mark.parametrize("top", [250, 290, 330])
+def test_cars_along_the_bottom_of_the_picture_are_not_our_bonnet(road, camera, perfect_maps, top):
+    paint(road, c.CAR, (100, top, 730, 384), 4)
+    maps = perfect_maps(*road, camera)
+    assert (maps.labels != c.UNLABELLED).all()
+    np.testing.assert_allclose(detect(maps, 0.3).box_2d, [[100, top, 730, 383]], atol=4)
 
 
-def test_a_near_vehicle_mistaken_for_our_bonnet_is_still_a_node(road, camera, perfect_maps):
-    paint(road, c.BONNET, (560, 150, 832, 384), 2)
+def test_a_vehicle_mistaken_for_our_bonnet_is_still_a_node(road, camera, perfect_maps):
+    paint(road, c.BONNET, (560, 150, 832, 250), 6)  # the road shows below it
     assert detect(perfect_maps(*road, camera), 0.3).label.tolist() == [c.CAR]
+    paint(road, c.BONNET, (560, 150, 832, 384), 2)  # the object head is sure of it
+    announce(maps := perfect_maps(*road, camera), c.CAR, [[560, 150, 831, 383]])
+    assert detect(maps, 0.3).label.tolist() == [c.CAR]

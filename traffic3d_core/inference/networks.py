@@ -25,9 +25,9 @@ def default_threads() -> int:
 
 
 class OnnxNetwork:
-    """An exported network on the CPU."""
+    """An exported network on the CPU. If `takes` is given, it must have that input."""
 
-    def __init__(self, model: Path | bytes, threads: int) -> None:
+    def __init__(self, model: Path | bytes, threads: int, takes: str = "") -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
@@ -38,6 +38,8 @@ class OnnxNetwork:
             raise Traffic3DError(f"{model!s:.200} is not a readable network: {str(error).splitlines()[0]}") from error
         self._inputs = [value.name for value in self._session.get_inputs()]
         self._outputs = [value.name for value in self._session.get_outputs()]
+        if takes and takes not in self._inputs:
+            raise Traffic3DError(f"{model!s} is another network: it takes {', '.join(self._inputs)}, and not {takes}")
 
     def __call__(self, without: Collection[str] = (), **inputs: Array) -> dict[str, Array]:
         wanted = [name for name in self._outputs if name not in without]
@@ -61,12 +63,13 @@ class Networks:
 def onnx_networks(folder: Path, threads: int) -> Networks:
     """On the CPU. An exit's are loaded on first use."""
     manifest, threads = read_manifest(folder), threads or default_threads()
+    takes: Literal["channels", "pixels"] = "pixels" if manifest.quantised else "channels"
     return Networks(
         manifest.architecture,
-        cache(lambda name: OnnxNetwork(folder / manifest.image_file(name), threads)),
-        "pixels" if manifest.quantised else "channels",
-        cache(lambda name: OnnxNetwork(folder / manifest.vehicles_file(name), threads)),
-        OnnxNetwork(folder / GRAPH_ONNX, 1),
+        cache(lambda name: OnnxNetwork(folder / manifest.image_file(name), threads, takes)),
+        takes,
+        cache(lambda name: OnnxNetwork(folder / manifest.vehicles_file(name), threads, "boxes")),
+        OnnxNetwork(folder / GRAPH_ONNX, 1, "nodes"),
         f"ONNX Runtime on {threads} CPU threads, in {'int8' if manifest.quantised else 'float32'}",
         manifest.tuning,
     )

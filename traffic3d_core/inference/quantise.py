@@ -23,7 +23,8 @@ from traffic3d_core.models.layout import CHANNELS_FROM_BYTES, bytes_from_channel
 
 _KEEPS_STEPS = ("Resize", "MaxPool", "Slice")
 _SAMPLES = 400  # pixels of each tensor, from each crop
-_LEAST_SAME_LABELS, _MOST_DEPTH_ERROR = 0.965, 0.05
+_LEAST_SAME_LABELS, _MOST_DEPTH_ERROR = 0.98, 0.05
+_TIE_LOGITS = 0.5  # either label will do
 _FEWEST_LEVELS = 4.0
 _BALANCE = 0.75  # 1 gives every channel all 256 levels, at the cost of the next layer's weights
 
@@ -54,7 +55,8 @@ def is_faithful(integers: bytes, floats: bytes, crops: Iterable[Array]) -> bool:
     for crop in crops:
         pixels = np.rint(255 * bytes_from_channels(crop.transpose(1, 2, 0))).astype(np.uint8)
         one, other = ours(pixels=pixels[None]), theirs(channels=crop[None])
-        same.append((one["labels"] == other["labels"]).mean())
+        second, best = np.sort(other["logits"], axis=1).swapaxes(0, 1)[-2:]
+        same.append(((one["labels"] == other["labels"]) | (best - second < _TIE_LOGITS)).mean())
         errors.append(np.abs(one["log_pixel_m"] - other["log_pixel_m"]).mean())
     return bool(np.mean(same) > _LEAST_SAME_LABELS and np.mean(errors) < _MOST_DEPTH_ERROR)
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+import torch
 from msgspec import structs
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
@@ -16,12 +17,19 @@ from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.inference.manifest import GRAPH_ONNX, MANIFEST, WEIGHTS, Manifest, read_manifest, write_manifest
 from traffic3d_core.inference.quantise import is_faithful, quantised
 from traffic3d_core.models.architecture import Architecture
-from traffic3d_core.models.export import export_graph_network, export_image_network, export_vehicle_head, halved
+from traffic3d_core.models.export import (
+    export_graph_network,
+    export_image_network,
+    export_vehicle_head,
+    float16_weights,
+)
 from traffic3d_core.models.graph_network import GraphNetwork
 from traffic3d_core.models.image_network import ImageNetwork
 from traffic3d_core.models.vehicle_head import VehicleHead
 
 _FORMAT_1_HEADS = re.compile(r"^image\.body\.(?=label_head|label_detail|classifier|object_head|depth_head)")
+_FORMAT_4_LAYERS = re.compile(r"\.(classifier|depth_head\.fine\.1|visibility_head\.2)\.(weight|bias)$")
+_FORMAT_4_BIASES = {"classifier": -8.0, "depth_head": -5.0, "visibility_head": 3.0}
 
 
 class Model(nn.Module):
@@ -33,17 +41,26 @@ class Model(nn.Module):
         self.image = ImageNetwork(architecture, pretrained)
         self.graph = GraphNetwork(architecture)
         self.vehicles = nn.ModuleDict(
-            {
-                name: VehicleHead(architecture.width, point)
-                for name, point in architecture.points.items()
-                if point.vertices
-            }
+            {name: VehicleHead(architecture.width, each) for name, each in architecture.points.items() if each.vertices}
         )
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
         """All its weights. Format 1 had one exit, whose heads lay directly in the body."""
         prefix = "image.body." if self.architecture.is_paper else "image.body.exits.balanced."
-        self.load_state_dict({_FORMAT_1_HEADS.sub(prefix, name): value for name, value in weights.items()})
+        renamed = {_FORMAT_1_HEADS.sub(prefix, name): value for name, value in weights.items()}
+        self.load_state_dict(renamed if self.architecture.is_paper else self._with_format_4_outputs(renamed))
+
+    def _with_format_4_outputs(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Formats 1 to 3 have no obstacle class, depth error or visibility. Those outputs become constants."""
+        for name, ours in self.state_dict().items():
+            if (found := _FORMAT_4_LAYERS.search(name)) and len(theirs := weights.get(name, ours[:0])) < len(ours):
+                added = torch.zeros_like(ours[len(theirs) :], device="cpu")
+                if found[2] == "bias":
+                    added[0] = _FORMAT_4_BIASES[found[1].partition(".")[0]]
+                weights[name] = torch.cat([theirs.to(added), added])
+            elif ".visibility_head." in name:
+                weights.setdefault(name, ours)
+        return weights
 
     def inherit(self, other: Model) -> None:
         """Take every weight that fits. An exit that the other lacks starts as its `balanced`."""
@@ -89,15 +106,15 @@ def save_model(model: Model, manifest: Manifest, folder: Path, crops: Sequence[A
     model.load(weights)
     (folder / WEIGHTS).write_bytes(save({name: value.contiguous() for name, value in weights.items()}))
     floats = {
-        point: halved(export_image_network(model.image, point)).SerializeToString()
-        for point in model.architecture.points
+        name: float16_weights(export_image_network(model.image, name)).SerializeToString()
+        for name in model.architecture.points
     }
-    integers = {point: quantised(network, crops) for point, network in floats.items() if len(crops)}
-    is_quantised = bool(integers) and all(is_faithful(integers[point], floats[point], crops) for point in floats)
-    for point, network in (integers if is_quantised else floats).items():
-        (folder / manifest.image_file(point)).write_bytes(network)
-    for point, head in model.vehicles.items():
-        proto = halved(export_vehicle_head(head, model.architecture.width))
-        (folder / manifest.vehicles_file(point)).write_bytes(proto.SerializeToString())
+    integers = {name: quantised(network, crops) for name, network in floats.items() if len(crops)}
+    is_quantised = bool(integers) and all(is_faithful(integers[name], floats[name], crops) for name in floats)
+    for name, network in (integers if is_quantised else floats).items():
+        (folder / manifest.image_file(name)).write_bytes(network)
+    for name, head in model.vehicles.items():
+        proto = float16_weights(export_vehicle_head(head, model.architecture.width))
+        (folder / manifest.vehicles_file(name)).write_bytes(proto.SerializeToString())
     (folder / GRAPH_ONNX).write_bytes(export_graph_network(model.graph).SerializeToString())
     write_manifest(folder / MANIFEST, structs.replace(manifest, quantised=is_quantised))

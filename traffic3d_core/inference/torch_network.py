@@ -32,9 +32,9 @@ class TorchNetwork:
 class FrameNetwork:
     """Stages 1 and 2 on the device. The frame's bytes go up in one copy, and the maps come back in one."""
 
-    def __init__(self, model: Model, point: str, device: torch.device | str, dtype: torch.dtype) -> None:
+    def __init__(self, model: Model, exit_name: str, device: torch.device | str, dtype: torch.dtype) -> None:
         self._device, self._dtype, self._edges = torch.device(device), dtype, model.architecture.edges
-        self._network = UpToExit(model.image, point).eval().to(self._device, dtype)
+        self._network = UpToExit(model.image, exit_name).eval().to(self._device, dtype)
         self._network.body.to(memory_format=torch.channels_last)
         self._grid = lru_cache(maxsize=4)(self._grid_for)
 
@@ -56,7 +56,7 @@ class FrameNetwork:
         image = input_stage.resampled(pixels.view(frame.shape), view, self._grid(view))
         thumbnail = grey = input_stage.greyed(image)
         for _ in range(3):
-            thumbnail = input_stage.halved(thumbnail)
+            thumbnail = input_stage.halve(thumbnail)
         channels = input_stage.five_channels(image, grey, own_rows.view(torch.float64).float(), self._edges)
         outputs = self._network(channels.to(self._dtype, memory_format=torch.channels_last))
         outputs = {name: value for name, value in outputs.items() if name not in without}

@@ -43,6 +43,8 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     width: Count = 64
     """Channels of the BiFPN, or the UNet's f."""
     graph: GraphKind = "hybrid"
+    neck: Literal["separable", "residual"] = "separable"
+    """`separable` is EfficientDet's BiFPN. `residual` has full convolutions, and is wider at the coarser levels."""
     exits: tuple[Exit, ...] = (
         Exit("fast", 2, 410.0, vertices=488),
         Exit("balanced", 3, 576.0, vertices=828),

@@ -1,4 +1,4 @@
-"""A bidirectional feature pyramid block (Tan, Pang and Le, EfficientDet)."""
+"""Bidirectional feature pyramid blocks, on three levels at strides 8, 16 and 32."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class _Weight(nn.Module):
 
 
 class BiFPNBlock(nn.Module):
-    """One pass down and up three levels (strides 8, 16 and 32) of `width` channels, fused by weighted sums."""
+    """EfficientDet's (Tan, Pang and Le): down and up levels of `width` channels, fused by weighted sums."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -45,3 +45,22 @@ class BiFPNBlock(nn.Module):
         fine = self.fine(fine + F.interpolate(w[1](between), scale_factor=2.0))
         middle = self.middle(middle + w[2](between) + w[3](F.max_pool2d(fine, 2)))
         return fine, middle, self.coarse(coarse + w[4](F.max_pool2d(middle, 2)))
+
+
+class ResidualBlock(nn.Module):
+    """Up and down levels of different widths, with one full 3×3 convolution added to each.
+
+    In int8 a CPU runs these at several times the rate of separable ones, and the coarse levels are cheap to widen.
+    """
+
+    def __init__(self, fine: int, middle: int, coarse: int) -> None:
+        super().__init__()
+        self.fine_to_middle, self.middle_to_coarse = conv(fine, middle, 1), conv(middle, coarse, 1)
+        self.coarse_to_middle, self.middle_to_fine = conv(coarse, middle, 1), conv(middle, fine, 1)
+        self.fine, self.middle, self.coarse = conv(fine, fine), conv(middle, middle), conv(coarse, coarse, dilation=2)
+
+    def forward(self, fine: Tensor, middle: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        between = middle + self.fine_to_middle(F.max_pool2d(fine, 2))
+        coarse = coarse + self.coarse(coarse + self.middle_to_coarse(F.max_pool2d(between, 2)))
+        middle = middle + self.middle(between + F.interpolate(self.coarse_to_middle(coarse), scale_factor=2.0))
+        return fine + self.fine(fine + F.interpolate(self.middle_to_fine(middle), scale_factor=2.0)), middle, coarse

@@ -19,11 +19,11 @@ from traffic3d_core.models.graph_network import GraphNetwork
 from traffic3d_core.models.image_network import ImageNetwork, UpToExit
 
 
-def export_image_network(network: ImageNetwork, point: str, size: tuple[int, int] | None = None) -> onnx.ModelProto:
+def export_image_network(network: ImageNetwork, exit_name: str, size: tuple[int, int] | None = None) -> onnx.ModelProto:
     """For one image, of this width and height or else of any multiples of 32."""
     down, across = (STRIDE * torch.export.Dim(name, min=2, max=256) for name in ("down", "across"))
     example = {"channels": torch.zeros(1, 5, *(size or (128, 96))[::-1])}
-    return exported(UpToExit(network, point), example, None if size else {"channels": {2: down, 3: across}})
+    return exported(UpToExit(network, exit_name), example, None if size else {"channels": {2: down, 3: across}})
 
 
 def export_vehicle_head(head: nn.Module, width: int) -> onnx.ModelProto:
@@ -76,7 +76,7 @@ def exported(network: nn.Module, example: Mapping[str, Tensor], shapes: dict[str
     return proto
 
 
-def halved(proto: onnx.ModelProto) -> onnx.ModelProto:
+def float16_weights(proto: onnx.ModelProto) -> onnx.ModelProto:
     """Store large weights in 16 bits. They are widened again on loading."""
     for weight in proto.graph.initializer:
         values = onnx.numpy_helper.to_array(weight)

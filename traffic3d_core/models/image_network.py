@@ -49,9 +49,9 @@ class UpToExit(nn.Module):
     sides_swapped: Tensor
     sines_negated: Tensor
 
-    def __init__(self, network: ImageNetwork, point: str) -> None:
+    def __init__(self, network: ImageNetwork, exit_name: str) -> None:
         super().__init__()
-        self.body, self._point = network.body, network.points[point]
+        self.body, self._exit = network.body, network.points[exit_name]
         order, signs = torch.arange(layout.OBJECT_CHANNELS), torch.ones(layout.OBJECT_CHANNELS, 1, 1)
         order[layout.SIDES] = order[layout.SIDES][[2, 1, 0, 3]]
         signs[layout.HEADING][1::2] = -1
@@ -59,8 +59,8 @@ class UpToExit(nn.Module):
         self.register_buffer("sines_negated", signs)
 
     def forward(self, channels: Tensor) -> dict[str, Tensor]:
-        out = self._once(channels, self._point.name)
-        if self._point.mirrored:
+        out = self._once(channels, self._exit.name)
+        if self._exit.mirrored:
             mirror = self._once(channels.flip(-1), "balanced")  # another exit's errors average out better than our own
             other = {name: value.flip(-1) for name, value in mirror.items() if name != "features"}
             if "objects" in other:
@@ -68,7 +68,7 @@ class UpToExit(nn.Module):
             out |= {name: (out[name] + value) / 2 for name, value in other.items()}
         return {"labels": out["logits"].argmax(dim=1).to(torch.uint8), **out}
 
-    def _once(self, channels: Tensor, point: str) -> dict[str, Tensor]:
-        out = self.body(channels, [point])[point]
-        unused = ("label_features",) if self._point.vertices else ("label_features", "features")
+    def _once(self, channels: Tensor, exit_name: str) -> dict[str, Tensor]:
+        out = self.body(channels, [exit_name])[exit_name]
+        unused = ("label_features",) if self._exit.vertices else ("label_features", "features")
         return {name: value for name, value in out.items() if name not in unused}

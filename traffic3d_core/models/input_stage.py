@@ -11,7 +11,7 @@ from traffic3d_core.models.architecture import EdgeMethod
 from traffic3d_core.models.layout import CANNY_SHARPNESS, CANNY_WEIGHTS
 
 
-def halved(image: Tensor) -> Tensor:
+def halve(image: Tensor) -> Tensor:
     """1×C×H×W at half the size."""
     return F.interpolate(image, (image.shape[2] // 2, image.shape[3] // 2), mode="bilinear")
 
@@ -28,7 +28,7 @@ def resampled(frame: Tensor, view: View, grid: Tensor | None) -> Tensor:
     """H×W×3 bytes as the view's 1×3×h×w floats, from 0 to 255."""
     image = frame.permute(2, 0, 1)[None].float()
     for _ in range(view.halvings):
-        image = halved(image)
+        image = halve(image)
     if grid is None:
         return F.interpolate(image, (view.camera.height, view.camera.width), mode="bilinear").round()
     return F.grid_sample(image, grid, padding_mode="border", align_corners=False).round()
@@ -44,20 +44,20 @@ def _gradient(grey: Tensor) -> Tensor:
 
 
 def greyed(image: Tensor) -> Tensor:
-    """1×3×H×W as 1×1×H×W."""
+    """B×3×H×W as B×1×H×W."""
     return (0.299 * image[:, :1] + 0.587 * image[:, 1:2] + 0.114 * image[:, 2:]).round()
 
 
 def five_channels(image: Tensor, grey: Tensor, rows: Tensor, method: EdgeMethod) -> Tensor:
-    """1×5×H×W."""
+    """B×5×H×W, from `rows` that are H, or B×H."""
     if method == "none":
         edges = torch.zeros_like(grey)
     elif method == "sobel":
-        edges = (magnitude := _gradient(grey)) / magnitude.amax().clamp(min=1)
+        edges = (magnitude := _gradient(grey)) / magnitude.amax((1, 2, 3), keepdim=True).clamp(min=1)
     else:
         bell = (-(torch.arange(-2, 3, device=grey.device) ** 2) / 2).softmax(0)
         blurred = F.conv2d(F.pad(grey, (2, 2, 2, 2), "reflect"), torch.outer(bell, bell)[None, None])
         magnitude = _gradient(blurred) / 255
         soft = [weight * (CANNY_SHARPNESS * (magnitude - level)).sigmoid() for level, weight in CANNY_WEIGHTS.items()]
         edges = soft[0] + soft[1]
-    return torch.cat([image / 255, rows[:, None].expand_as(grey), edges], 1)
+    return torch.cat([image / 255, rows[..., None, :, None].expand_as(grey), edges], 1)

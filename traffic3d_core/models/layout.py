@@ -23,12 +23,16 @@ CELL_PX = 4
 OBJECT_CELL_PX = 8
 
 # Channels of the object map, at each cell.
-HEAT = 0  # logit that the middle of an object's 2D box is here
+HEAT = 0  # logit of the overlap between this cell's box and a true one
 CLASS = slice(1, 9)  # logits over classes.OBJECTS
 SIDES = slice(9, 13)  # log of the pixels from here to the box's left, top, right and bottom
 HEADING = slice(13, 17)  # cos a, sin a, cos 2a, sin 2a, where a is the heading less the azimuth of the box's middle
 SIZE = slice(17, 20)  # log of the size over the class's typical size
 OBJECT_CHANNELS = 20
+
+VISIBILITY = ("ok", "covered", "blurred", "rotated", "near surface")
+"""Channels of the visibility map: logits of why a cell cannot be seen."""
+VISIBILITY_CELL_PX = 32
 
 # Columns of the graph network's inputs.
 GEOMETRY_COLUMNS = 10  # centre, size and quaternion

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import timm
@@ -11,11 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from traffic3d_core.classes import BONNET
+from traffic3d_core.classes import OBSTACLE
 from traffic3d_core.models import layout
 from traffic3d_core.models.architecture import Architecture
-from traffic3d_core.models.bifpn import BiFPNBlock
+from traffic3d_core.models.bifpn import BiFPNBlock, ResidualBlock
 from traffic3d_core.models.layers import conv, separable
+
+_VISIBILITY_WIDTH = 48
 
 
 def _encoder(name: str, pretrained: bool) -> Any:
@@ -31,46 +34,53 @@ def _encoder(name: str, pretrained: bool) -> Any:
 class _Head(nn.Module):
     """One task's own layers, from the pyramid to stride 8. Tasks that share their last features hurt each other."""
 
-    def __init__(self, width: int, fine: nn.Module) -> None:
+    def __init__(self, middle: nn.Module, *fine: nn.Module) -> None:
         super().__init__()
-        self.middle = conv(width, width)
-        self.fine = fine
+        self.middle = middle
+        self.fine = nn.Sequential(*fine) if len(fine) > 1 else fine[0]
 
     def forward(self, fine: Tensor, middle: Tensor) -> Tensor:
         return self.fine(fine + F.interpolate(self.middle(middle), scale_factor=2.0))
 
 
 class _ExitHeads(nn.Module):
-    """From the pyramid to `logits` and `log_pixel_m` at stride 4, and `objects` at stride 8.
+    """From the pyramid to `logits` and `log_pixel_m` at stride 4, and `objects` and `log_depth_error` at stride 8.
 
     `log_pixel_m` is the log of the metres that one pixel spans, z / f. That can be read from a picture
     without knowing its camera, and becomes depth once multiplied by the focal length.
     """
 
-    def __init__(self, width: int, thin: int, focal_px: float) -> None:
+    def __init__(self, architecture: Architecture, widths: tuple[int, int, int], thin: int) -> None:
         super().__init__()
-        self.label_head = _Head(width, separable(width, thin))
-        self.label_detail = separable(thin, thin)
-        self.classifier = nn.Conv2d(thin, BONNET + 1, 1)
-        objects, depth = nn.Conv2d(width, layout.OBJECT_CHANNELS, 1), nn.Conv2d(thin, 1, 1)
-        self.object_head = _Head(width, nn.Sequential(separable(width, width), separable(width, width), objects))
-        self.depth_head = _Head(width, nn.Sequential(separable(width, thin), depth))
+        width, self._is_separable = widths[0], architecture.neck == "separable"
+        layer = separable if self._is_separable else conv
+        middle = partial(conv, widths[1], width, 3 if self._is_separable else 1)
+        self.label_head = _Head(middle(), layer(width, thin))
+        self.label_detail = layer(thin, thin)
+        self.classifier = nn.Conv2d(thin, OBSTACLE + 1, 1)
+        objects, depth = nn.Conv2d(width, layout.OBJECT_CHANNELS, 1), nn.Conv2d(thin, 2, 1)
+        self.object_head = _Head(middle(), layer(width, width), separable(width, width), objects)
+        self.depth_head = _Head(middle(), layer(width, thin), depth)
         with torch.no_grad():
-            for layer in (objects, depth):
-                layer.weight *= 0.1
+            for last in (objects, depth):
+                last.weight *= 0.1
             objects.get_parameter("bias").zero_()
-            objects.get_parameter("bias")[layout.HEAT] = -4.0
+            objects.get_parameter("bias")[layout.HEAT] = -5.0
             objects.get_parameter("bias")[layout.SIDES] = math.log(20)
-            depth.get_parameter("bias").fill_(math.log(15 / focal_px))
+            depth.get_parameter("bias").copy_(torch.tensor([15 / architecture.focal_px, 0.2]).log())
 
     def forward(self, detail: Tensor, fine: Tensor, middle: Tensor, coarse: Tensor) -> dict[str, Tensor]:
-        middle = middle + F.interpolate(coarse, scale_factor=2.0)
-        labels = self.label_detail(_double(self.label_head(fine, middle)) + detail)
+        if self._is_separable:
+            middle = middle + F.interpolate(coarse, scale_factor=2.0)
+        upsampling = "bilinear" if self._is_separable else "nearest"  # which a full convolution can smooth, for less
+        labels = self.label_detail(F.interpolate(self.label_head(fine, middle), None, 2.0, upsampling) + detail)
+        depth = self.depth_head(fine, middle)
         return {
             "logits": self.classifier(labels),
             "label_features": labels,
             "objects": self.object_head(fine, middle),
-            "log_pixel_m": _double(self.depth_head(fine, middle))[:, 0],
+            "log_pixel_m": F.interpolate(depth[:, :1], None, 2.0, "bilinear")[:, 0],
+            "log_depth_error": depth[:, 1],
             "features": fine,
         }
 
@@ -83,14 +93,20 @@ class MultiTaskNetwork(nn.Module):
 
     def __init__(self, architecture: Architecture, pretrained: bool) -> None:
         super().__init__()
-        width, thin = architecture.width, self.label_channels
-        self._depths = {name: point.blocks for name, point in architecture.points.items()}
+        width, thin, is_separable = architecture.width, self.label_channels, architecture.neck == "separable"
+        widths = (width, width, width) if is_separable else (width, 2 * width, 5 * width // 2)
+        self._depths = {name: each.blocks for name, each in architecture.points.items()}
         self.encoder = _encoder(architecture.encoder, pretrained)
         channels = self.encoder.feature_info.channels()
         self.detail = conv(channels[0], thin, 1)
-        self.laterals = nn.ModuleList(conv(inputs, width, 1) for inputs in channels[1:])
-        self.blocks = nn.ModuleList(BiFPNBlock(width) for _ in range(max(self._depths.values())))
-        self.exits = nn.ModuleDict({name: _ExitHeads(width, thin, architecture.focal_px) for name in self._depths})
+        self.laterals = nn.ModuleList(conv(*sides, 1) for sides in zip(channels[1:], widths, strict=True))
+        self.blocks = nn.ModuleList(
+            BiFPNBlock(width) if is_separable else ResidualBlock(*widths) for _ in range(max(self._depths.values()))
+        )
+        self.exits = nn.ModuleDict({name: _ExitHeads(architecture, widths, thin) for name in self._depths})
+        causes = nn.Conv2d(_VISIBILITY_WIDTH, len(layout.VISIBILITY), 1)
+        hidden = conv(channels[-1], _VISIBILITY_WIDTH, 1), conv(_VISIBILITY_WIDTH, _VISIBILITY_WIDTH, dilation=2)
+        self.visibility_head = nn.Sequential(*hidden, causes)
 
     def forward(self, x: Tensor, names: Collection[str]) -> dict[str, dict[str, Tensor]]:
         detail, *levels = self.encoder(x)
@@ -98,8 +114,5 @@ class MultiTaskNetwork(nn.Module):
         pyramids = [[lateral(level) for lateral, level in zip(self.laterals, levels, strict=True)]]
         for index in range(max(self._depths[name] for name in names)):
             pyramids.append(self.blocks[index](*pyramids[-1]))
-        return {name: self.exits[name](detail, *pyramids[self._depths[name]]) for name in names}
-
-
-def _double(x: Tensor) -> Tensor:
-    return F.interpolate(x, scale_factor=2.0, mode="bilinear")
+        shared = {"visibility": self.visibility_head(levels[-1])}  # the encoder knows more of a picture as a whole
+        return {name: self.exits[name](detail, *pyramids[self._depths[name]]) | shared for name in names}

@@ -30,16 +30,16 @@ class VehicleHead(nn.Module):
 
     typical_sizes_m: Tensor
 
-    def __init__(self, width: int, point: Exit) -> None:
+    def __init__(self, width: int, spec: Exit) -> None:
         super().__init__()
         self.register_buffer("typical_sizes_m", torch.tensor(c.TYPICAL_SIZES_M).float(), persistent=False)
         self.region = nn.Sequential(conv(width, _CHANNELS, 1), conv(_CHANNELS, _CHANNELS))
         self.summary = nn.Sequential(conv(_CHANNELS, 16, 1), nn.Flatten(), nn.Linear(16 * REGION_CELLS**2, _CHANNELS))
-        self.keypoints = (CoordinateHead if point.keypoints == "coordinates" else HeatmapHead)(_CHANNELS)
+        self.keypoints = (CoordinateHead if spec.keypoints == "coordinates" else HeatmapHead)(_CHANNELS)
         self.embedding = nn.Embedding(len(c.NAMES), _CLASS_DIM)
         cues = _CHANNELS + 3 * COUNT + _CLASS_DIM + 3
         self.object = nn.Sequential(nn.Linear(cues, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, _WIDTH), nn.SiLU())
-        self.shape = ShapeAttention(_WIDTH, point.vertices)
+        self.shape = ShapeAttention(_WIDTH, spec.vertices)
         self.pose = nn.Linear(_WIDTH, 9)
 
     def forward(

@@ -15,10 +15,11 @@ from traffic3d_core.models import layout
 from traffic3d_core.perception.maps import Maps
 from traffic3d_core.perception.tuning import Tuning
 
-_MAX_DETECTIONS = 128
+_MAX_DETECTIONS, _MAX_CELLS = 128, 1000
+_VOTING_SHARE, _VOTING_IOU = 0.6, 0.65  # a cell with this share of the least heat has a say in a like box
 _SAME_OBJECT_IOU = 0.55
+_SURE_SCORE = 0.7  # such a detection stands, though its pixels are labelled our own vehicle
 _CUT_MARGIN = 0.04  # of the box's side
-_AROUND = np.array([(row, column) for row in (-1, 0, 1) for column in (-1, 0, 1)])
 _PROBES = np.array([(x, y) for x in np.linspace(0.15, 0.85, 5) for y in np.linspace(0.2, 0.8, 5)])
 _VEHICLES = np.flatnonzero(c.IS_VEHICLE)
 _IS_HUMAN = c.any_of(c.PERSON, c.RIDER)
@@ -75,21 +76,25 @@ def decode_heading(values: Array) -> tuple[Array, Array]:
 
 
 def _peaks(maps: Maps, min_score: float, tuning: Tuning) -> tuple[Array, Array, Array, Array]:
-    """Label, score, box and object channels of each peak, averaged over the cells around it."""
-    heat = 1 / (1 + np.exp(-np.maximum(maps.objects[layout.HEAT], -30)))
-    min_heat = min(min_score, min_score ** (1 / tuning.human_score_power))
-    peaks = np.argwhere((heat >= min_heat) & (heat == cv2.dilate(heat, np.ones((3, 3), np.uint8))))
-    score = heat[peaks[:, 0], peaks[:, 1]].astype(np.float64)
-    best = np.argsort(-score, kind="stable")[:_MAX_DETECTIONS]
-    row, column = np.clip(peaks[best, None] + _AROUND, 0, np.array(heat.shape) - 1).transpose(2, 0, 1)
-    values = maps.objects[:, row, column].transpose(1, 2, 0)
-    middle = (np.stack([column, row] * 2, axis=-1) + 0.5) * layout.OBJECT_CELL_PX - 0.5
-    votes = middle + np.exp(np.minimum(values[..., layout.SIDES], 8)) * (-1, -1, 1, 1)
-    own = votes[:, 4:5]
-    agrees = np.abs(votes - own).max(axis=2) < 0.2 * (own[..., 2:] - own[..., :2]).max(axis=2)
-    weights = (heat[row, column] ** 2 * agrees)[..., None]
+    """Label, score, box and object channels of each road user, averaged over the cells that describe it."""
+    channels = maps.objects.reshape(len(maps.objects), -1)
+    min_heat = _VOTING_SHARE * min_score ** (1 / min(tuning.human_score_power, tuning.score_power))
+    cells = np.flatnonzero(channels[layout.HEAT] > np.log(min_heat / (1 - min_heat)))
+    cells = cells[np.argsort(-channels[layout.HEAT, cells], kind="stable")[:_MAX_CELLS]]
+    values, (row, column) = channels[:, cells].T.astype(np.float64), np.divmod(cells, maps.objects.shape[2])
+    middle = (np.column_stack([column, row] * 2) + 0.5) * layout.OBJECT_CELL_PX - 0.5
+    votes = boxes.clip(middle + np.exp(np.minimum(values[:, layout.SIDES], 8)) * (-1, -1, 1, 1), maps.camera)
+    heat = 1 / (1 + np.exp(-values[:, layout.HEAT]))
+    kind = c.IS_VEHICLE[c.OBJECTS[0] + values[:, layout.CLASS].argmax(axis=1)]
+    rank, xywh = heat, np.hstack([votes[:, :2], votes[:, 2:] - votes[:, :2]])
+    if tuning.peaks_only:
+        rank = heat * (values[:, layout.HEAT] == cv2.dilate(maps.objects[layout.HEAT], None)[row, column])
+    kept = cv2.dnn.NMSBoxesBatched(xywh, rank, kind.astype(np.int32), min_heat / _VOTING_SHARE, _SAME_OBJECT_IOU)
+    best = np.array(kept[:_MAX_DETECTIONS], np.intp)
+    weights = heat**2 * ((boxes.ious(votes[best], votes) > _VOTING_IOU) & (kind[best, None] == kind))
+    weights[np.arange(len(best)), best] = heat[best] ** 2
     weights /= weights.sum(axis=1, keepdims=True)
-    box, values = boxes.clip((votes * weights).sum(axis=1), maps.camera), (values * weights).sum(axis=1)
+    box, values, score = weights @ votes, weights @ values, heat
     label = c.OBJECTS[0] + values[:, layout.CLASS].argmax(axis=1)
 
     row, column = _cells(probes(box))
@@ -103,13 +108,13 @@ def _peaks(maps: Maps, min_score: float, tuning: Tuning) -> tuple[Array, Array, 
     label = np.where(c.IS_VEHICLE[label], _VEHICLES[kinds.argmax(axis=1)], label)
     is_parked = (label == c.RIDER) & ~_IS_HUMAN[seen].any(axis=1) & (seen == c.BICYCLE).any(axis=1)
     label, score = np.where(is_parked, c.BICYCLE, label), score[best] * _label_support(label, seen, tuning)
-    score **= np.where(_IS_HUMAN[label], tuning.human_score_power, 1)
+    score **= np.where(_IS_HUMAN[label], tuning.human_score_power, tuning.score_power)
     order = np.argsort(-score, kind="stable")
     label, score, box, values, seen = (column[order] for column in (label, score, box, values, seen))
 
     same_kind = c.IS_VEHICLE[label][:, None] == c.IS_VEHICLE[label]
     repeats = np.tril((boxes.ious(box, box) > _SAME_OBJECT_IOU) & same_kind, -1).any(axis=1)
-    on_bonnet = (seen == c.UNLABELLED).mean(axis=1) > 0.5
+    on_bonnet = (((row >= maps.bonnet_row[column]).mean(axis=1) > 0.5) & (heat[best] < _SURE_SCORE))[order]
     keep = (score >= min_score) & ~repeats & ~on_bonnet & (box[:, 2:] - box[:, :2] >= 2).all(axis=1)
     return label[keep], score[keep], box[keep], values[keep]
 

@@ -62,4 +62,5 @@ def metric_graph(primitives: Primitives, cues: Array, ground: GroundEstimate) ->
     links[nearest, np.arange(users)] = True
     links[:, users:-1] = between[:, users:-1] < NEAR_M
     links[-1, :-1] = links[:users, -1] = True
-    return Graph.of(np.append(p.label, c.ROAD), center, [np.vstack([p.size, np.zeros(3)]), wxyz, all_cues], links)
+    label = np.where(p.label == c.OBSTACLE, c.WALL, p.label)  # the network knows only the 19 classes
+    return Graph.of(np.append(label, c.ROAD), center, [np.vstack([p.size, np.zeros(3)]), wxyz, all_cues], links)

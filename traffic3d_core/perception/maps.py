@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import cv2
 import numpy as np
 
 from traffic3d_core import classes as c
@@ -44,11 +45,14 @@ class Maps:
             )
         bonnet_row = find_bonnet(labels)
         is_bonnet = np.arange(len(labels))[:, None] >= bonnet_row
-        elsewhere = (labels == c.BONNET) & ~is_bonnet  # it may be a vehicle that is very near, and must not be lost
-        labels[elsewhere] = logits[: c.BONNET, elsewhere].argmax(axis=0)
+        if (elsewhere := (labels == c.BONNET) & ~is_bonnet).any():  # it may be a near vehicle, and must not be lost
+            labels[elsewhere] = logits[: c.BONNET, elsewhere].argmax(axis=0)
         labels[is_bonnet] = c.UNLABELLED
         depth_m = np.exp(outputs["log_pixel_m"]) * np.float32(camera.fy)
-        return cls(camera, labels, logits[: c.BONNET], depth_m, error, outputs["objects"], bonnet_row)
+        if "log_depth_error" in outputs:  # the network's own is of its training frames, and misses a scale that is off
+            own = np.exp(2 * outputs["log_depth_error"])
+            error = cv2.resize(np.sqrt(own + np.float32(tuning.depth_error**2)), labels.shape[::-1])
+        return cls(camera, labels, logits, depth_m, error, outputs["objects"], bonnet_row)
 
     @cached_property
     def cells(self) -> Camera:
@@ -68,8 +72,9 @@ class Maps:
         """With all depth multiplied by `factor`."""
         return replace(self, depth_m=self.depth_m * np.float32(factor), scale=self.scale * factor)
 
-    def emptied(self) -> Maps:
-        """With nothing seen."""
-        objects = self.objects.copy()
-        objects[layout.HEAT : layout.HEAT + 1] = -30
-        return replace(self, labels=np.full_like(self.labels, c.UNLABELLED), objects=objects)
+    def without(self, is_hidden: Array) -> Maps:
+        """With no label and no detection in these cells."""
+        objects, step = self.objects.copy(), layout.OBJECT_CELL_PX // layout.CELL_PX
+        if objects.size:
+            objects[layout.HEAT, is_hidden[::step, ::step]] = -30
+        return replace(self, labels=np.where(is_hidden, np.uint8(c.UNLABELLED), self.labels), objects=objects)

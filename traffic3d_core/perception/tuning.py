@@ -6,8 +6,10 @@ from msgspec import Struct
 class Tuning(Struct, frozen=True):
     """The defaults take the networks at their word."""
 
+    score_power: float = 1.0
+    """A detection's score is its heat raised to this power, so that the default `min_score` suits any model."""
     human_score_power: float = 1.0
-    """The score of a person or a rider is raised to this power."""
+    """The same, for a person or a rider."""
     human_min_aspect: float = 0.0
     """Their 2D box is widened to this share of its height."""
     label_penalty: float = 0.0
@@ -21,7 +23,9 @@ class Tuning(Struct, frozen=True):
     max_push: tuple[float, float] = (1.0, 1.0)
     """How many times further a facade, and vegetation, may be pushed to lie behind what shows below it."""
     depth_error: float = 0.12
-    """The relative standard deviation of depth, for a network that does not predict its own."""
+    """The relative standard deviation of depth, beyond any that the network predicts."""
+    peaks_only: bool = False
+    """Whether the heat is a bell on each road user, so that only its peaks are detections."""
 
 
-TUNING_OF_FORMATS_1_TO_3 = Tuning(0.8, 0.48, 0.4, (0.9, 0.5), 1.25, 0.25, (2.0, 1.6))
+TUNING_OF_FORMATS_1_TO_3 = Tuning(1.0, 0.8, 0.48, 0.4, (0.9, 0.5), 1.25, 0.25, (2.0, 1.6), peaks_only=True)

@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.view import View
@@ -44,8 +43,7 @@ class UserMask:
         return cv2.resize(in_view, shape[::-1], interpolation=cv2.INTER_AREA) > 255 * _MIN_COVER
 
     def apply(self, maps: Maps, view: View) -> Maps:
-        """The maps, with the masked cells unlabelled."""
+        """The maps, with nothing in the masked cells."""
         masked = self._cells(view, maps.labels.shape)
         first_row = len(masked) - masked[::-1].cumprod(axis=0).sum(axis=0)
-        labels = np.where(masked, np.uint8(c.UNLABELLED), maps.labels)
-        return replace(maps, labels=labels, bonnet_row=np.minimum(maps.bonnet_row, first_row))
+        return replace(maps.without(masked), bonnet_row=np.minimum(maps.bonnet_row, first_row))

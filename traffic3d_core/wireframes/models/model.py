@@ -10,7 +10,7 @@ from torch import nn
 
 from traffic3d_core.inference.manifest import WEIGHTS, write_manifest
 from traffic3d_core.inference.torch_model import load_weights
-from traffic3d_core.models.export import exported, halved
+from traffic3d_core.models.export import exported, float16_weights
 from traffic3d_core.wireframes.manifest import (
     PATCH_COLUMNS,
     PATCH_POINTS,
@@ -68,5 +68,5 @@ def save_wireframe_model(model: WireframeModel, manifest: WireframeManifest, fol
             ("encoder", exported(encoder, scene, {name: {} if name == "anchors" else {1: points} for name in scene})),
             ("denoiser", exported(denoiser, flow, {name: {0: samples} for name in flow})),
         ):
-            (folder / network_file(part, number)).write_bytes(halved(proto).SerializeToString())
+            (folder / network_file(part, number)).write_bytes(float16_weights(proto).SerializeToString())
     write_manifest(folder / WIREFRAME_MANIFEST, manifest)
