@@ -1,6 +1,6 @@
 # The recipe of the shipped weights. docs/training.md explains each key.
 seed: 0
-encoder_rate_share: 0.35
+encoder_lr_share: 0.35
 weight_decay: 0.02
 class_balance: 0.25
 rare_share: 0.3
@@ -11,17 +11,17 @@ weights: {labels: 1.2, overlap: 1.2, boundary: 0.2, relational: 0.1, objects: 0.
 teachers: {masker: facebook/sam-vit-base}
 
 phases:
-  segmentation: {steps: 13000, batch: 12, rate: 2.0e-3, final_rate_share: 0.05}
+  segmentation: {steps: 13000, batch: 12, lr: 2.0e-3, final_lr_share: 0.05}
   edges:
     steps: 21000
     batch: 6
     batches: 2
-    rate: 1.5e-3
-    final_rate_share: 0.1
+    lr: 1.5e-3
+    final_lr_share: 0.1
     frozen: &early [encoder.conv_stem, encoder.bn1, encoder.blocks.0, encoder.blocks.1, "encoder.*.dw_*.conv"]
     exits_in_turn: true
-  graph: {steps: 7000, batch: 4, rate: 2.0e-3}
-  joint: {steps: 3200, batch: 6, batches: 2, rate: 4.0e-4, frozen: *early, exits_in_turn: true, plain: true}
+  graph: {steps: 7000, batch: 4, lr: 2.0e-3}
+  joint: {steps: 3200, batch: 6, batches: 2, lr: 4.0e-4, frozen: *early, exits_in_turn: true, plain: true}
 
 sources:
   - {name: kitti, layout: kitti, root: kitti/object, share: 25, terms: &kitti "KITTI (Geiger, Lenz, Stiller, Urtasun), CC BY-NC-SA 3.0"}

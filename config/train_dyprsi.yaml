@@ -11,10 +11,10 @@ zoom_range: [0.9, 1.1]
 weights: {vehicles: 1.0, fast: 1.0, balanced: 1.0, accurate: 1.0}
 
 phases:
-  segmentation: {epochs: 10, batch: 2, rate: 1.0e-4, final_rate_share: 1.0}
-  edges: {epochs: 30, batch: 2, rate: 1.0e-4, final_rate_share: 0.1}
-  graph: {steps: 7000, batch: 4, rate: 2.0e-3}
-  joint: {steps: 0, rate: 1.0e-5}
+  segmentation: {epochs: 10, batch: 2, lr: 1.0e-4, final_lr_share: 1.0}
+  edges: {epochs: 30, batch: 2, lr: 1.0e-4, final_lr_share: 0.1}
+  graph: {steps: 7000, batch: 4, lr: 2.0e-3}
+  joint: {steps: 0, lr: 1.0e-5}
 virtual_graphs: 60000
 
 sources:

@@ -5,10 +5,10 @@ crop: [512, 256]
 zoom_range: [0.5, 2.0]
 
 phases:
-  segmentation: {epochs: 30, batch: 8, rate: 1.0e-3}
-  edges: {epochs: 15, batch: 8, rate: 5.0e-4, final_rate_share: 1.0}
-  graph: {epochs: 50, batch: 8, rate: 1.0e-3, final_rate_share: 1.0}
-  joint: {epochs: 10, batch: 4, rate: 1.0e-4, final_rate_share: 1.0}
+  segmentation: {epochs: 30, batch: 8, lr: 1.0e-3}
+  edges: {epochs: 15, batch: 8, lr: 5.0e-4, final_lr_share: 1.0}
+  graph: {epochs: 50, batch: 8, lr: 1.0e-3, final_lr_share: 1.0}
+  joint: {epochs: 10, batch: 4, lr: 1.0e-4, final_lr_share: 1.0}
 
 sources:
   - name: kitti-semantics

@@ -1,15 +1,23 @@
 import math
 
+import numpy as np
 import pytest
 
 pytest.importorskip("torch")
 
 import torch
 
+from traffic3d_core import Camera
 from traffic3d_core import classes as c
-from traffic3d_core.datasets.frame import LABEL_SETS
+from traffic3d_core.datasets.frame import LABEL_SETS, Annotations
+from traffic3d_core.models import layout
+from traffic3d_core.perception.detect import detect
+from traffic3d_core.perception.maps import Maps
+from traffic3d_core.perception.tuning import Tuning
 from traffic3d_core.training.supervision import losses
 from traffic3d_core.training.supervision.label_sets import set_overlap_loss
+from traffic3d_core.training.supervision.object_losses import object_loss
+from traffic3d_core.training.supervision.object_targets import object_targets
 
 
 def test_an_edge_pixel_weighs_three_times_and_an_unlabelled_one_nothing():
@@ -64,5 +72,34 @@ def test_the_correction_loss_is_least_at_the_true_deviation():
     def loss(deviation):
         outputs = torch.cat([torch.zeros(1, 10), torch.full((1, 10), math.log(deviation))], dim=1)
         return losses.correction_loss(outputs, torch.full((1, 10), 0.1))
+
+    assert loss(0.1 * 2**0.5) < min(loss(0.12), loss(0.16))
+
+
+def test_the_object_loss_leads_to_boxes_that_decode_as_they_were_labelled():
+    truth = Annotations.from_boxes([c.CAR, c.PERSON, c.PERSON], [[10, 20, 70, 60], [80, 20, 90, 50], [89, 21, 99, 51]])
+    targets = object_targets(truth, np.array([0.4, 2.5, -2.0]), np.zeros((8, 16), bool))
+    objects = torch.zeros(1, layout.OBJECT_CHANNELS, 8, 16)
+    objects[:, layout.HEAT], objects[:, layout.SIDES] = -3, 2.5
+    optimiser = torch.optim.Adam([objects.requires_grad_()], 0.1)
+    for step in range(200):
+        optimiser.zero_grad()
+        sum(object_loss(objects, *(torch.from_numpy(a)[None] for a in targets.values())).values()).backward()
+        optimiser.param_groups[0]["lr"] = 0.1 * (1 - step / 200)
+        optimiser.step()
+    cells = np.zeros((16, 32), np.float32)
+    outputs = {"labels": cells.astype(np.uint8), "logits": np.stack([cells] * 21), "log_pixel_m": cells}
+    maps = Maps.from_network(outputs | {"objects": objects[0].detach().numpy()}, Camera.from_fov(128, 64, 60), Tuning())
+    found = detect(maps, 0.5, Tuning())
+    found = found[np.argsort(found.box_2d[:, 0])]
+    assert found.label.tolist() == truth.label.tolist()
+    np.testing.assert_allclose(found.box_2d, truth.box_2d, atol=0.5)
+    np.testing.assert_allclose(np.exp(1j * found.heading), np.exp(1j * np.array([0.4, 2.5, -2.0])), atol=0.05)
+
+
+def test_the_depth_error_loss_is_least_at_the_true_deviation():
+    def loss(deviation):
+        said, unknown = torch.zeros(1, 2, 2), torch.full((1, 2, 2), math.nan)
+        return losses.depth_error_loss(torch.full((1, 1, 1), math.log(deviation)), said, said + 0.1, unknown)
 
     assert loss(0.1 * 2**0.5) < min(loss(0.12), loss(0.16))

@@ -8,7 +8,7 @@ from statistics import mean
 import msgspec
 
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.io.files import write_whole
+from traffic3d_core.io.files import not_ours, write_whole
 
 
 class Results(msgspec.Struct):
@@ -24,6 +24,8 @@ class Results(msgspec.Struct):
     def open(cls, folder: Path, conditions: dict[str, str]) -> Results:
         """Those in a folder, or none yet."""
         if not (path := folder / "ablations.json").exists():
+            if (folder / "ablations.md").exists():
+                raise not_ours(folder / "ablations.md")
             return cls(conditions)
         try:
             found = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=cls)

@@ -27,7 +27,7 @@ from traffic3d_core.inference.torch_network import torch_networks
 from traffic3d_core.pipeline import Pipeline
 from traffic3d_core.scene import Scene
 from traffic3d_core.simulation.frames import simulated_frames
-from traffic3d_core.training.mix import Mix
+from traffic3d_core.training.dataset import TrainingSet
 from traffic3d_core.training.recipe import Phase, Phases, Recipe
 from traffic3d_core.training.trainer import Trainer
 
@@ -70,11 +70,13 @@ class Bench:
     objects: Validation
     steps: int
     device: torch.device
+    scratch: Path
+    """A folder for the cache of examples."""
 
     @cached_property
-    def mix(self) -> Mix:
+    def training_set(self) -> TrainingSet:
         """With no teachers."""
-        return Mix(replace(self.recipe, teachers=None), self.data, Path())
+        return TrainingSet(replace(self.recipe, teachers=None), self.data, self.scratch)
 
     @cached_property
     def networks(self) -> Networks:
@@ -83,18 +85,20 @@ class Bench:
 
     def sources(self, is_useful: Callable[[Frame], object]) -> list[Any]:
         """The recipe's pictured sources whose first frame is useful: real ones, if there are any."""
-        found = [source for source, frames in self.mix.frames.items() if source.share and is_useful(frames[0])]
+        found = [source for source, frames in self.training_set.frames.items() if source.share and is_useful(frames[0])]
         return [source for source in found if source.layout != "simulation"] or found
 
     def train(
         self, seed: int, name: str, phase: Phase, inherit: str | None = None, **changes: Any
     ) -> tuple[Model, float]:
         """One phase of the recipe with these changes, and its seconds. `inherit` names a part to take from `model`."""
-        phases = replace(Phases(*[Phase(rate=1.0)] * 4), **{name: phase})
+        phases = replace(Phases(*[Phase(lr=1.0)] * 4), **{name: phase})
         pretrained = self.recipe.pretrained and not inherit
         recipe = replace(self.recipe, seed=seed, phases=phases, teachers=None, pretrained=pretrained, **changes)
         with TemporaryDirectory() as folder:
-            trainer = Trainer(recipe, self.data, Path(folder), self.device, mix=self.mix.following(recipe))
+            trainer = Trainer(
+                recipe, self.data, Path(folder), self.device, training_set=self.training_set.following(recipe)
+            )
             if inherit:
                 trainer.model.get_submodule(inherit).load_state_dict(
                     load_model(self.model).get_submodule(inherit).state_dict()

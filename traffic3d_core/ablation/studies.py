@@ -45,9 +45,9 @@ def _labels(bench: Bench) -> Variants:
 
     def train(seed: int, architecture: Architecture, boundary: float, steps: int) -> tuple[Any, float]:
         changes: dict[str, Any] = {"architecture": architecture, "sources": bench.sources(lambda frame: frame.labels)}
-        changes |= {"encoder_rate_share": 1.0} if architecture.is_paper else {}
+        changes |= {"encoder_lr_share": 1.0} if architecture.is_paper else {}
         return bench.train(
-            seed, "edges", Phase(rate=2e-3, steps=steps), weights=replace(usual, boundary=boundary), **changes
+            seed, "edges", Phase(lr=2e-3, steps=steps), weights=replace(usual, boundary=boundary), **changes
         )
 
     def run(architecture: Architecture, boundary: float, seed: int) -> Figures:
@@ -89,7 +89,7 @@ def _graph(bench: Bench) -> Variants:
         if kind is None:
             return bench.objects.score(scenes(None, [], []), _PLACING)
         phase, architecture = (
-            Phase(rate=2e-3, steps=_GRAPH_STEPS * bench.steps, batch=4),
+            Phase(lr=2e-3, steps=_GRAPH_STEPS * bench.steps, batch=4),
             replace(bench.networks.architecture, graph=kind),
         )
         model, _ = bench.train(
@@ -141,25 +141,25 @@ def _keypoints(bench: Bench) -> Variants:
     @cache
     def trained(kind: Any, seed: int) -> Any:
         base = bench.networks.architecture
-        architecture = replace(base, exits=tuple(replace(point, keypoints=kind) for point in base.exits))
+        architecture = replace(base, exits=tuple(replace(each, keypoints=kind) for each in base.exits))
         sources = bench.sources(lambda frame: frame.has_poses)
         phase, weights = (
-            Phase(rate=3e-3, steps=2 * bench.steps, frozen=("*",)),
+            Phase(lr=3e-3, steps=2 * bench.steps, frozen=("*",)),
             replace(bench.recipe.weights, objects=0.0, depth=0.0),
         )
         return bench.train(seed, "edges", phase, "image", architecture=architecture, sources=sources, weights=weights)[
             0
         ]
 
-    def run(point: str, kind: str, seed: int) -> Figures:
-        head, milliseconds = TorchNetwork(trained(kind, seed).vehicles[point], bench.device), []
+    def run(exit_name: str, kind: str, seed: int) -> Figures:
+        head, milliseconds = TorchNetwork(trained(kind, seed).vehicles[exit_name], bench.device), []
 
         def timed(**inputs: Any) -> Any:
             start_s, out = time.perf_counter(), head(**inputs)
             milliseconds.append(1000 * (time.perf_counter() - start_s))
             return out
 
-        settings: dict[str, Any] = {"operating_point": point, "meshes": True}
+        settings: dict[str, Any] = {"operating_point": exit_name, "meshes": True}
         pipeline = Pipeline(PipelineConfig(**settings), dataclasses.replace(bench.networks, vehicles=lambda _: timed))
         scenes = bench.objects.scenes(
             pipeline, lambda frame: _only(frame, "objects") if frame.objects and c.CAR in frame.objects.label else None
@@ -167,8 +167,8 @@ def _keypoints(bench: Bench) -> Variants:
         figures = bench.objects.score(scenes, ("keypoint_median_error", "keypoints_within_5_percent"))
         return figures | {"head_ms_in_torch": float(np.median(milliseconds or [0]))}
 
-    points = [name for name, point in bench.networks.architecture.points.items() if point.vertices]
-    return {f"{point}, {kind}": partial(run, point, kind) for point in points for kind in ("coordinates", "heatmaps")}
+    names = [name for name, each in bench.networks.architecture.points.items() if each.vertices]
+    return {f"{name}, {kind}": partial(run, name, kind) for name in names for kind in ("coordinates", "heatmaps")}
 
 
 STUDIES: dict[Study, Callable[[Bench], Variants]] = {

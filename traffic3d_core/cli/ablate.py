@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 import tyro
@@ -13,6 +14,7 @@ from traffic3d_core.cli.train import Device, torch_device
 from traffic3d_core.datasets import Layout
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.inference.manifest import SHIPPED_MODEL, WEIGHTS, read_manifest
+from traffic3d_core.io.files import claimed
 from traffic3d_core.memory import keep_freed_memory
 
 
@@ -62,9 +64,9 @@ def ablate(
     validation = [
         Validation.read(layout if data else None, (data or Path()) / root) for layout, root in (labels, objects)
     ]
-    bench = Bench(settings, data, model, validation[0], validation[1], steps, torch_device(device))
     keep_freed_memory(without_limit=True)
-    with progress_bars() as progress:
+    with claimed(out / "ablations"), progress_bars() as progress, TemporaryDirectory(dir=out) as scratch:
+        bench = Bench(settings, data, model, validation[0], validation[1], steps, torch_device(device), Path(scratch))
         for study in studies:
             for variant, run in progress.track(STUDIES[study](bench).items(), description=study):
                 runs = results.studies.setdefault(study, {}).setdefault(variant, [])

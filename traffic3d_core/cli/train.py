@@ -14,6 +14,7 @@ from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.inference.manifest import SHIPPED_MODEL
 from traffic3d_core.io.bags.reader import is_bag
 from traffic3d_core.io.calibration_files import CameraOptions
+from traffic3d_core.io.files import claimed
 from traffic3d_core.io.inputs import is_media
 from traffic3d_core.memory import keep_freed_memory
 
@@ -84,7 +85,7 @@ def train(
     else:
         make = partial(Trainer, read_recipe(recipe))
     keep_freed_memory(without_limit=True)
-    with distributed.joined(torch_device(device)) as own_device:
+    with distributed.joined(torch_device(device)) as own_device, claimed(out / f"model_{distributed.rank()}"):
         trainer, is_first = make(data, out, own_device, start_from), distributed.rank() == 0
         with progress_bars(hidden=not is_first) as progress:
             trainer.run(progress)

@@ -18,15 +18,18 @@ from traffic3d_core.vehicles import keypoints
 _NOT_GIVEN: Any = None
 _MAX_DEPTH_M, _MAX_POINTS = 90.0, 25_000
 LABEL_SETS: tuple[tuple[int, ...], ...] = (
-    *((label,) for label in range(c.BONNET + 1)),
+    *((label,) for label in range(c.OBSTACLE + 1)),
     (c.BUILDING, c.WALL),
     (c.SIDEWALK, c.TERRAIN),
     (c.VEGETATION, c.TERRAIN),
     (c.SIGN, c.LIGHT),
     (c.CAR, c.TRUCK, c.BUS, c.TRAIN),
     (c.RIDER, c.MOTORCYCLE, c.BICYCLE),
+    (c.ROAD, c.SIDEWALK, c.TERRAIN),
+    (*range(c.BUILDING, c.TERRAIN), *c.OBJECTS, c.OBSTACLE),
 )
 """A label image holds indices into this: a class, or a set of them that the data set does not tell apart."""
+ANY_GROUND, ANYTHING_STANDING = len(LABEL_SETS) - 2, len(LABEL_SETS) - 1
 
 
 @dataclass(frozen=True, eq=False)

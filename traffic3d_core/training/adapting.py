@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from msgspec import structs
+
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.inference.manifest import TEACHERS, read_manifest
 from traffic3d_core.io.calibration_files import CameraOptions
@@ -36,13 +38,14 @@ def adapting_recipe(recording: Path, camera: CameraOptions, model: Path, frames:
     simulated = Source(
         "simulation", "simulation", "Traffic3D's own simulator, Apache-2.0", share=0.15, frames=1 + frames // 6
     )
-    skipped = Phase(rate=1e-4)
+    skipped = Phase(lr=1e-4)
     return Recipe(
         [own, simulated],
-        Phases(skipped, Phase(rate=1e-4, steps=steps, frozen=("encoder",)), skipped, skipped),
+        Phases(skipped, Phase(lr=1e-4, steps=steps, frozen=("encoder",)), skipped, skipped),
         manifest.architecture,
         kept_share=0.25,
         zoom_range=(0.7, 1.3),
         weights=Weights(boundary=0.2, objects=0.25, depth=1.2),
         teachers=Teachers(),
+        tuning=structs.replace(manifest.tuning, peaks_only=False),
     )

@@ -9,6 +9,7 @@ from datetime import timedelta
 
 import torch
 from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
 _PATIENCE = timedelta(hours=24)  # the others wait while the first process runs the teachers
 
@@ -56,8 +57,6 @@ def add_gradients(parameters: list[nn.Parameter]) -> None:
             gradient.copy_(total.view(gradient.shape))
 
 
-def share_statistics(model: nn.Module) -> None:
-    """Give every process the first one's batch-norm statistics, which are those of the checkpoint."""
-    if distributed.is_initialized():
-        for buffer in model.buffers():
-            distributed.broadcast(buffer, 0)
+def parallel(module: nn.Module) -> nn.Module:
+    """The module, with its gradients averaged over the processes. A step need not reach every parameter."""
+    return DistributedDataParallel(module, find_unused_parameters=True) if distributed.is_initialized() else module

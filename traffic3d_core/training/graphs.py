@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from traffic3d_core.arrays import Array
 from traffic3d_core.config import PipelineConfig
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.geometry.camera import Camera
@@ -21,19 +22,23 @@ from traffic3d_core.perception.graph import Graph, metric_graph
 from traffic3d_core.perception.maps import Maps
 from traffic3d_core.perception.road_users import locate_road_users
 from traffic3d_core.perception.tuning import Tuning
-from traffic3d_core.training.mix import Mix
+from traffic3d_core.training.dataset import TrainingSet
 from traffic3d_core.training.supervision import losses
+from traffic3d_core.training.supervision.objective import input_channels
 from traffic3d_core.training.virtual_cameras import layouts, virtual_graph
+from traffic3d_core.training.workers import in_workers
 
 _MAX_EXTRACTED = 400
 _VIRTUAL_BATCH = 64
+_SIMULATED_LAYOUTS = 60  # each must be rendered
+_GRAPHS_A_JOB = 500
 
 
 def graphs_of_crops(outputs: dict[str, Tensor], batch: dict[str, Tensor], network: GraphNetwork) -> list[Graph]:
     """The graph that the pipeline builds from each crop's outputs. No gradient passes through it."""
     arrays = {name: value.detach().float().cpu().numpy() for name, value in outputs.items()}
     arrays["labels"] = arrays["logits"].argmax(axis=1).astype(np.uint8)
-    height, width = batch["channels"].shape[2:]
+    height, width = batch["rgb"].shape[1:3]
     was_training = network.training
     graphs, tuning, corrector = [], Tuning(), TorchNetwork(network, outputs["logits"].device)
     for index, intrinsics in enumerate(batch["intrinsics"].tolist()):
@@ -58,25 +63,37 @@ def _stack(graphs: Sequence[Graph], device: torch.device) -> dict[str, Tensor]:
     return {name: torch.from_numpy(value).to(device) for name, value in joined.items()}
 
 
+def _virtual_graphs(data: TrainingSet, device: torch.device) -> list[tuple[Graph, Array]]:
+    recipe = data.recipe
+    known = [
+        layout
+        for source, frames in data.frames.items()
+        for layout in layouts(frames[: _SIMULATED_LAYOUTS if source.layout == "simulation" else None])
+    ]
+
+    def some(first: int) -> list[tuple[Graph, Array]]:
+        rng = np.random.default_rng([recipe.seed, first])
+        chosen = rng.integers(len(known), size=min(_GRAPHS_A_JOB, recipe.virtual_graphs - first))
+        return list(filter(None, (virtual_graph(known[index], recipe.architecture.focal_px, rng) for index in chosen)))
+
+    firsts = range(0, recipe.virtual_graphs if known else 0, _GRAPHS_A_JOB)
+    if not (found := [pair for pairs in in_workers(some, firsts, device) for pair in pairs]):
+        raise Traffic3DError("the graph network needs 3D boxes: add a kitti or simulation source to the recipe")
+    return found
+
+
 class GraphPool:
     """Graphs extracted by the frozen image network, and virtual ones whose ideal corrections are known."""
 
-    def __init__(self, mix: Mix, model: Model, device: torch.device) -> None:
-        recipe, rng = mix.recipe, np.random.default_rng(mix.recipe.seed)
+    def __init__(self, data: TrainingSet, model: Model, device: torch.device) -> None:
+        recipe, rng = data.recipe, np.random.default_rng(data.recipe.seed)
         self._extracted: list[Graph] = []
-        while len(self._extracted) < min(_MAX_EXTRACTED, len(mix.pictured)):
-            batch = mix.batch(4, rng)
+        while len(self._extracted) < min(_MAX_EXTRACTED, len(data.pictured)):
+            batch = {name: value.to(device) for name, value in data.batch(4, rng).items()}
             with torch.no_grad():
-                outputs = model.image.eval()(batch["channels"].to(device), ["balanced"])["balanced"]
-            self._extracted += graphs_of_crops(outputs, batch, model.graph)
-        self._virtual = []
-        if not recipe.architecture.is_paper:
-            known = [layout for frames in mix.frames.values() for layout in layouts(frames)]
-            chosen = rng.integers(len(known), size=recipe.virtual_graphs) if known else ()
-            drawn = (virtual_graph(known[index], recipe.architecture.focal_px, rng) for index in chosen)
-            self._virtual = [pair for pair in drawn if pair]
-            if not self._virtual:
-                raise Traffic3DError("the graph network needs 3D boxes: add a kitti or simulation source to the recipe")
+                outputs = model.image.eval()(input_channels(batch, recipe.architecture.edges), ["balanced"])
+            self._extracted += graphs_of_crops(outputs["balanced"], batch, model.graph)
+        self._virtual = [] if recipe.architecture.is_paper else _virtual_graphs(data, device)
 
     def extracted(self, count: int, rng: np.random.Generator) -> list[Graph]:
         """Some of the extracted graphs."""

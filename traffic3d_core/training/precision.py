@@ -4,29 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 
 
-def _in_float32(layer: nn.Conv2d, x: Tensor) -> Tensor:
-    with torch.autocast("cpu", enabled=False):
-        return nn.Conv2d.forward(layer, x.float()).to(x.dtype)
+def _leave_autocast(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    torch.set_autocast_enabled(inputs[0].device.type, False)
+    return inputs[0].float()
+
+
+def _enter_autocast(layer: nn.Conv2d, _: tuple[Tensor], output: Tensor) -> Tensor:
+    torch.set_autocast_enabled(output.device.type, True)
+    return output if layer.groups == 1 else output.bfloat16()
+
+
+def _needs_float32(layer: nn.Conv2d, device: torch.device) -> bool:
+    """A head's last layer, the only kind with a bias, gives logarithms that bf16 would round by 2%. On a CPU, wide or
+    strided depthwise filters take up to ten times as long in bf16, which is a third of a step.
+    """
+    is_slow = device.type == "cpu" and layer.groups > 1 and (layer.kernel_size, layer.stride) != ((3, 3), (1, 1))
+    return is_slow or layer.bias is not None
 
 
 @contextmanager
 def mixed_precision(network: nn.Module, device: torch.device, enabled: bool) -> Iterator[None]:
-    """Autocast to bf16. On a CPU, wide or strided depthwise filters stay in float32: in bf16 their gradients
-    take up to ten times as long, which is a third of a step.
-    """
-    slow = [
-        layer
-        for layer in network.modules()
-        if isinstance(layer, nn.Conv2d) and layer.groups > 1 and (layer.kernel_size, layer.stride) != ((3, 3), (1, 1))
-    ]
-    with torch.autocast(device.type, torch.bfloat16, enabled), ExitStack() as overrides:
-        for layer in slow if enabled and device.type == "cpu" else ():
-            overrides.enter_context(patch.object(layer, "forward", partial(_in_float32, layer)))
+    """Autocast to bf16, but for the layers that need float32."""
+    with torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False), ExitStack() as hooks:
+        for layer in network.modules() if enabled else ():
+            if isinstance(layer, nn.Conv2d) and _needs_float32(layer, device):
+                hooks.enter_context(layer.register_forward_pre_hook(_leave_autocast))
+                hooks.enter_context(layer.register_forward_hook(_enter_autocast))
         yield

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -11,11 +11,13 @@ from msgspec import Meta, Struct
 from traffic3d_core.datasets import Layout
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.models.architecture import Architecture, Count, upgraded
+from traffic3d_core.perception.tuning import Tuning
 
 Positive = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Side = Annotated[int, Meta(ge=64, multiple_of=32)]
 S = TypeVar("S", bound=Struct)
+_LR_KEYS = {"rate": "lr", "final_rate_share": "final_lr_share", "encoder_rate_share": "encoder_lr_share"}
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,30 +48,39 @@ class Source(Section, frozen=True):
     """Its weight among the crops. At 0 its pictures are never read, and its 3D labels train the graph network."""
     zoom: Positive = 1.0
     """For frames with no calibration: the scale that brings them near the network's focal length."""
+    scale_by_cars: bool = True
+    """For frames with no 3D truth. Turn it off for the camera of a source with LiDAR, whose depth the teacher knows."""
     every: Count = 1
     """Keep one frame in so many."""
     frames: Count = 100
     """How many to simulate, or to take from a recording."""
     camera: Recording = Recording()
+    teach: bool = True
+    """Teachers are slow. Without them, a source still teaches what it has labels for."""
+
+    @property
+    def is_taught(self) -> bool:
+        """Whether the recipe's teachers, if it has any, label it."""
+        return self.teach and self.layout != "simulation"
 
 
 class Phase(Section, frozen=True):
-    """One of the four phases. The rate falls along a cosine."""
+    """One of the four phases. The learning rate falls along a cosine."""
 
-    rate: Positive
+    lr: Positive
     steps: Annotated[int, Meta(ge=0)] = 0
     epochs: Annotated[float, Meta(ge=0)] = 0
     """Passes over the frames, added to `steps`."""
     batch: Count = 8
     batches: Count = 1
     """A step averages so many, rounded up so that the processes of torchrun get equal shares."""
-    final_rate_share: Share = 0.0
+    final_lr_share: Share = 0.0
     frozen: tuple[str, ...] = ()
     """Patterns for the parts of the image network's body that this phase leaves alone, such as `encoder.blocks.0`."""
     exits_in_turn: bool = False
     """A step trains `balanced` and only one other exit, which weighs more to make up for it."""
     plain: bool = False
-    """No pasting, night or rain, and half the class balance: to end on, or rare classes are seen everywhere."""
+    """No pasted road users, night or rain, and half the class balance. End on one, or rare classes abound."""
 
 
 class Phases(Section, frozen=True):
@@ -86,9 +97,13 @@ class Teachers(Section, frozen=True):
 
     encoder: str = "vit_base_patch14_dinov2.lvd142m"
     steps: Count = 900
+    lessons: Count = 800
+    """How many pictures each of the dense teacher's two rounds is fitted on. Each takes 5 MB of the device's memory."""
     detector: str = "facebook/detr-resnet-50"
     masker: str | None = None
-    """A SAM, such as facebook/sam-vit-base, to cut out rare road users so that they can be pasted into other crops."""
+    """A SAM, such as facebook/sam-vit-base, to cut out rare road users, for their labels and for pasting."""
+    masks: Count = 500
+    """How many it cuts out of each class of a source, tallest first."""
 
 
 class Weights(Section, frozen=True):
@@ -99,6 +114,7 @@ class Weights(Section, frozen=True):
     """Of the labels' soft IoU."""
     boundary: float = 0.4
     relational: float = 0.1
+    visibility: float = 0.3
     objects: float = 0.3
     depth: float = 0.5
     vehicles: float = 0.3
@@ -119,7 +135,7 @@ class Recipe(Section, frozen=True):
     """Start the encoder from timm's weights."""
     kept_share: Share = 0.0
     """With --start-from, the result is blended with so much of that model, which may beat either alone."""
-    encoder_rate_share: Positive = 1.0
+    encoder_lr_share: Positive = 1.0
     weight_decay: float = 1e-4
     bf16: bool = True
     crop: tuple[Side, Side] = (320, 256)
@@ -129,12 +145,20 @@ class Recipe(Section, frozen=True):
     """Each class weighs its frequency to the power of minus this."""
     rare_share: Share = 0.0
     """Of the crops, which are aimed at a road user other than an ordinary car, from whichever frames have one."""
+    remounted_share: Share = 0.12
+    """Of the crops, which are seen as if from another height."""
+    obstacle_share: Share = 0.35
+    """Of the crops, which get things of no known class. As many get flat marks, which must stay free."""
+    blinded_share: Share = 0.08
+    """Of the crops, which are covered, blurred, rotated or filled by a near surface."""
     virtual_graphs: Count = 1000
     """How many scenes to make for the graph network, from 3D labels seen through virtual cameras."""
     int8_crops: Annotated[int, Meta(ge=0)] = 64
     """How many crops the ranges of the int8 networks are measured on. At 0 they stay in float32."""
     weights: Weights = Weights()
     teachers: Teachers | None = None
+    tuning: Tuning = Tuning()
+    """Constants that were fitted to the finished weights, for `model.json`."""
 
     def __post_init__(self) -> None:
         if len({source.name for source in self.sources}) < len(self.sources):
@@ -147,11 +171,18 @@ class _Kind(Struct):
     model: Literal["wireframes"] | None = None
 
 
+def _with_lr(document: Any) -> Any:
+    """Recipes up to 0.3.0 have `rate` in their keys where ours have `lr`."""
+    if not isinstance(document, dict):
+        return document
+    return {_LR_KEYS.get(key, key): _with_lr(value) for key, value in document.items()}
+
+
 def read_as(path: Path, kind: type[S]) -> S:
     """A YAML file, as a recipe of some kind."""
     try:
         document = msgspec.yaml.decode(path.read_bytes())
-        return msgspec.convert(upgraded(document) if kind is Recipe else document, kind, strict=False)
+        return msgspec.convert(_with_lr(upgraded(document) if kind is Recipe else document), kind, strict=False)
     except msgspec.DecodeError as error:
         raise Traffic3DError(f"{path} is not a recipe: {' '.join(str(error).split())}") from error
 

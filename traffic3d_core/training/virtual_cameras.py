@@ -5,6 +5,7 @@ The detector's real errors on its own training frames are far smaller than on ne
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -44,7 +45,7 @@ class Layout:
     """How far each side of the labelled 2D box lies from the outline of the 3D box, as a share of that outline."""
 
 
-def layouts(frames: list[Frame]) -> list[Layout]:
+def layouts(frames: Sequence[Frame]) -> list[Layout]:
     """Of those frames of one data set that have 3D labels."""
     found = []
     for frame in frames:

@@ -7,15 +7,25 @@ import numpy as np
 
 from traffic3d_core.arrays import Array
 
-_NIGHT_SHARE, _RAIN_SHARE, _BLUR_SHARE, _MOTION_SHARE, _NOISE_SHARE = 0.06, 0.05, 0.17, 0.05, 0.15
+_NIGHT_SHARE, _RAIN_SHARE, _BLUR_SHARE, _MOTION_SHARE, _NOISE_SHARE = 0.04, 0.04, 0.15, 0.05, 0.15
+_GREY_SHARE = 0.04
+DARK = 45
 
 
-def _relight(rgb: Array, rng: np.random.Generator, is_night: bool) -> Array:
+def brightness(rgb: Array) -> float:
+    """The mean grey level."""
+    return float(rgb[::16, ::16].mean())
+
+
+def _relight(rgb: Array, rng: np.random.Generator, is_night: bool, is_dark: bool) -> Array:
     """Another exposure, white balance and saturation. Night leaves little but the highlights."""
-    saturation = np.exp(rng.normal(0, 0.3))
+    saturation = np.exp(rng.normal(0, 0.3)) * (rng.random() > _GREY_SHARE)
     mixing = saturation * np.eye(3) + (1 - saturation) / 3
     gain = np.exp(rng.laplace(-0.7 * is_night, 0.19) + rng.normal(0, 0.07 + 0.1 * is_night, 3))
-    curve = 255 * gain * np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0.35 * is_night, 0.25)) + rng.normal(0, 8)
+    gamma, offset = np.exp(rng.normal(0.35 * is_night, 0.25)), rng.normal(0, 8)
+    if is_dark:  # little is left to lose
+        gamma, offset = min(gamma, 1.05), abs(offset) / 2
+    curve = 255 * gain * np.linspace(0, 1, 256)[:, None] ** gamma + offset
     return cv2.LUT(cv2.transform(rgb, mixing), np.clip(curve, 0, 255).astype(np.uint8)[None])
 
 
@@ -29,8 +39,9 @@ def _spots(rgb: Array, rng: np.random.Generator, count: int, largest_px: int, bl
 
 def weathered(rgb: Array, rng: np.random.Generator, is_fair: bool = False) -> Array:
     """The picture as another camera might take it on another day."""
-    is_night = rng.random() < _NIGHT_SHARE and not is_fair
-    rgb = _relight(rgb, rng, is_night)
+    is_dark = brightness(rgb) < DARK
+    is_night = rng.random() < _NIGHT_SHARE and not is_fair and not is_dark
+    rgb = _relight(rgb, rng, is_night, is_dark)
     if is_night:
         glare = _spots(rgb, rng, int(rng.integers(6)), 12, 17)
         rgb = cv2.blendLinear(
@@ -44,6 +55,6 @@ def weathered(rgb: Array, rng: np.random.Generator, is_fair: bool = False) -> Ar
     elif rng.random() < _MOTION_SHARE:
         rgb = cv2.blur(rgb, (int(rng.choice([3, 5, 7])), 1))
     if is_night or rng.random() < _NOISE_SHARE:
-        noise, level = rng.integers(256, size=rgb.shape, dtype=np.uint8), rng.uniform(0.02, 0.08)
+        noise, level = np.frombuffer(rng.bytes(rgb.size), np.uint8).reshape(rgb.shape), rng.uniform(0.02, 0.08)
         rgb = cv2.addWeighted(rgb, 1, noise, level, -128 * level)
     return rgb

@@ -83,27 +83,18 @@ def depth_loss(log_pixel_m: Tensor, measured: Tensor, taught: Tensor, is_to_scal
     return _mean_l1(_relative(log_pixel_m.float() - measured)) + _TAUGHT_DEPTH_WEIGHT * _mean_l1(error - offset)
 
 
-def object_loss(objects: Tensor, target: Tensor, weight: Tensor) -> dict[str, Tensor]:
-    """A focal loss on the heat, and at each object's cells its class, box IoU, heading and size."""
-    objects, total = objects.float().permute(0, 2, 3, 1), weight.sum().clamp(min=4)
-    judged = target[..., layout.HEAT].isfinite()
-    logit, heat = objects[..., layout.HEAT][judged], target[..., layout.HEAT][judged]
-    focal = (logit.sigmoid() - heat).square() * F.binary_cross_entropy_with_logits(logit, heat, reduction="none")
+def depth_error_loss(log_error: Tensor, log_pixel_m: Tensor, measured: Tensor, taught: Tensor) -> Tensor:
+    """The Laplace likelihood of the depth's errors, which are taken as given. `log_error` is of their deviation."""
+    error = (log_pixel_m.detach().float() - torch.where(measured.isfinite(), measured, taught)).abs()
+    log_error = F.interpolate(log_error[:, None].float(), error.shape[1:])[:, 0].clamp(-5, 1)
+    each = math.sqrt(2) * error.nan_to_num() * (-log_error).exp() + log_error
+    return (each * error.isfinite()).sum() / error.isfinite().sum().clamp(min=1)
 
-    said, true, weight = objects[weight > 0], target[weight > 0], weight[weight > 0]
-    wrong_class = F.cross_entropy(said[:, layout.CLASS], true[:, layout.CLASS.start].long(), reduction="none")
-    sides, true_sides = said[:, layout.SIDES].clamp(max=8).exp(), true[:, layout.SIDES].exp()
-    own, other, shared = ((s[:, :2] + s[:, 2:]).prod(dim=1) for s in (sides, true_sides, sides.minimum(true_sides)))
-    heading, size = (
-        (said[:, part] - true[:, part]).nan_to_num().abs().sum(dim=1) for part in (layout.HEADING, layout.SIZE)
-    )
-    each = {
-        "class": 0.5 * wrong_class,
-        "box": -3 * (shared / (own + other - shared)).log(),
-        "heading": 2 * heading,
-        "size": 2 * size,
-    }
-    return {"heat": 2 * focal.sum() / total} | {name: (loss * weight).sum() / total for name, loss in each.items()}
+
+def visibility_loss(logits: Tensor, visibility: Tensor) -> Tensor:
+    """Cross-entropy on why each cell cannot be seen."""
+    each = F.cross_entropy(logits.float(), visibility.long(), ignore_index=UNLABELLED, reduction="none")
+    return each.sum() / (visibility != UNLABELLED).sum().clamp(min=1)
 
 
 def correction_loss(outputs: Tensor, ideal: Tensor) -> Tensor:

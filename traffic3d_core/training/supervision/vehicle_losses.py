@@ -47,9 +47,7 @@ def space_loss(ours: tuple[Tensor, Tensor, Tensor], true: tuple[Tensor, Tensor, 
 def vehicle_losses(head: VehicleHead, features: Tensor, batch: dict[str, Tensor]) -> dict[str, Tensor]:
     """Run a head on the batch's vehicles, and give each weighted term."""
     box, image, size = batch["vehicle_box"], batch["vehicle_image"], batch["vehicle_size"]
-    used, among_used = image.unique(return_inverse=True)
-    features = features.permute(0, 2, 3, 1)[used].permute(0, 3, 1, 2)  # its gradient stays channels last
-    out = head(features, box, batch["vehicle_label"], batch["intrinsics"][image].float(), among_used)
+    out = head(features, box, batch["vehicle_label"], batch["intrinsics"][image], image)
     corner, sides = regions_of(box)
     at = (batch["vehicle_keypoints"][..., :2] - corner[:, None]) / sides[:, None]
     is_visible = batch["vehicle_keypoints"][..., 2:] * ((at >= 0) & (at < 1)).all(dim=2, keepdim=True)

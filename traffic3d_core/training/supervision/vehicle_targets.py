@@ -16,11 +16,10 @@ from traffic3d_core.models.architecture import Architecture
 PREFIX = "vehicle_"
 """Of the targets that have a row for each vehicle, where the others have one for each crop."""
 _MOST, _MIN_HEIGHT_PX, _BOX_NOISE = 4, 16, 0.04
-_LEVEL = Ground.from_mounting(0)
 
 
 def vehicle_targets(
-    objects: Annotations | None, camera: Camera, architecture: Architecture, rng: np.random.Generator
+    objects: Annotations | None, camera: Camera, ground: Ground, architecture: Architecture, rng: np.random.Generator
 ) -> dict[str, Array]:
     """For a few of the vehicles that have a body: a box as a detector might give it, keypoints, shape and pose."""
     objects = Annotations.from_boxes([], []) if objects is None else objects[objects.label != c.UNLABELLED]
@@ -32,8 +31,8 @@ def vehicle_targets(
         "keypoints": labelled_keypoints(chosen, objects, camera),
         "center": chosen.center,
         "size": chosen.size,
-        "yaw": _LEVEL.azimuths(chosen.rotation[:, :, 0]),
+        "yaw": ground.azimuths(chosen.rotation[:, :, 0]),
     }
-    for count in {point.vertices for point in architecture.exits} - {0}:
+    for count in {each.vertices for each in architecture.exits} - {0}:
         numbers[f"vertices_{count}"] = np.reshape([body.wrapped(count) for body in chosen.body], (-1, count, 3))
     return {f"{PREFIX}label": chosen.label} | {PREFIX + name: a.astype(np.float32) for name, a in numbers.items()}

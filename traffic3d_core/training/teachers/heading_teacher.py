@@ -1,15 +1,15 @@
-"""Headings for vehicles that have only a 2D box, and which of their "trucks" are vans.
+"""Headings for road users that have only a 2D box, and which of their "trucks" are vans.
 
 Few frames have 3D labels, and a student that sees headings only there takes other cameras' cars from
-behind for oncoming ones. A general model's features carry over much better. BDD100K and COCO call a van or a
-pickup a truck, where KITTI and Cityscapes call it a car, and a student cannot learn both.
+behind for oncoming ones, and learns its few cyclists by heart. A general model's features carry over much better.
+BDD100K and COCO call a van or a pickup a truck, where KITTI and Cityscapes call it a car, and a student cannot
+learn both.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-import cv2
 import numpy as np
 import timm
 import torch
@@ -18,27 +18,26 @@ from torch.nn import functional as F
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
-from traffic3d_core.datasets.frame import Annotations, Frame
+from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.perception.detect import decode_heading
-from traffic3d_core.training.supervision.object_targets import ray_headings
-from traffic3d_core.training.teachers.teacher import normalised_pixels
+from traffic3d_core.training.teachers.pixels import normalised, resized, square_around
 
-_PATCHES = 7  # along each side of a crop
-_MIN_HEIGHT_PX = 20
-_RIDGE = 0.1
-_MIN_CONFIDENCE = 0.3
+_PATCHES = 8  # along each side of a crop
+_MIN_HEIGHT_PX = 22
+_RIDGE = 0.2
+_MIN_CONFIDENCE = 0.25
+_MIRRORED = (1, -1, 1, -1, 1)  # the outputs of a mirror image: cos a, sin a, cos 2a, sin 2a and largeness
+_IS_TAUGHT = c.IS_VEHICLE | c.any_of(c.PERSON, c.RIDER)
 
 
-def _is_clear(objects: Annotations) -> Array:
-    return (
-        c.IS_VEHICLE[objects.label]
-        & (objects.box_2d[:, 3] - objects.box_2d[:, 1] >= _MIN_HEIGHT_PX)
-        & (objects.occlusion < 2)
-    )
+def clear_rows(objects: Annotations) -> Array:
+    """Of the road users that are plain enough to judge."""
+    is_tall = objects.box_2d[:, 3] - objects.box_2d[:, 1] >= _MIN_HEIGHT_PX
+    return np.flatnonzero(_IS_TAUGHT[objects.label] & is_tall & (objects.occlusion < 2))
 
 
 class HeadingTeacher:
-    """A ridge regression on a frozen vision transformer's view of each vehicle."""
+    """Ridge regressions on a frozen vision transformer's view of each road user: for people, and for vehicles."""
 
     def __init__(self, encoder: str, device: torch.device) -> None:
         self._device = device
@@ -47,43 +46,44 @@ class HeadingTeacher:
         self._encoder.eval().to(device, torch.bfloat16)
         self.weights = torch.zeros(0)
 
-    def fit(self, frames: Iterable[Frame]) -> None:
-        """On frames that have 3D labels."""
-        features, headings, labels = [], [], []
-        for frame in frames:
-            if frame.camera and frame.objects and len(known := frame.objects[_is_clear(frame.objects)]):
-                features.append(self._features(frame.image(), known.box_2d))
-                headings.append(ray_headings(known, frame.camera))
-                labels.append(known.label)
-        x, heading = torch.cat(features), torch.from_numpy(np.concatenate(headings))
-        is_large = torch.from_numpy(np.concatenate(labels) != c.CAR).double()
-        y = torch.stack([*(f(n * heading) for n in (1, 2) for f in (torch.cos, torch.sin)), is_large], dim=1)
-        self.weights = x.T @ torch.linalg.solve(x @ x.T + _RIDGE * torch.eye(len(x)), y)
+    def crops(self, rgb: Array, box_2d: Array) -> Tensor:
+        """N×side×side×3 bytes. A worker may call this."""
+        crops = [resized(square_around(rgb, box, 0.1)[0], self._side, self._side) for box in box_2d]
+        return torch.stack(crops) if crops else torch.zeros(0, self._side, self._side, 3, dtype=torch.uint8)
 
     @torch.no_grad()
-    def _features(self, rgb: Array, box_2d: Array) -> Tensor:
-        crops = []
-        for x0, y0, x1, y1 in box_2d:
-            side = round(1.1 * max(x1 - x0, y1 - y0))
-            crops.append(
-                normalised_pixels(
-                    cv2.getRectSubPix(rgb, (side, side), ((x0 + x1) / 2, (y0 + y1) / 2)), self._side, self._side
-                )
-            )
-        tokens = self._encoder.forward_features(torch.cat(crops).to(self._device)).float()
+    def _features(self, crops: Tensor) -> Tensor:
+        """2×N×F: of the crops, and of their mirror images."""
+        crops = crops.to(self._device)
+        tokens = self._encoder.forward_features(normalised(torch.cat([crops, crops.flip(2)])).bfloat16()).float()
         grid = tokens[:, -(_PATCHES**2) :].unflatten(1, (_PATCHES, _PATCHES)).permute(0, 3, 1, 2)
-        return (
-            F.normalize(torch.cat([tokens[:, 0], F.adaptive_avg_pool2d(grid, (2, 3)).flatten(1)], dim=1)).double().cpu()
-        )
+        features = torch.cat([tokens[:, 0], F.adaptive_avg_pool2d(grid, (2, 3)).flatten(1)], dim=1)
+        return F.normalize(features).double().unflatten(0, (2, -1))
 
-    def __call__(self, rgb: Array, objects: Annotations) -> Array:
+    def fit(self, lessons: Iterable[Sequence[Tensor]]) -> None:
+        """On the crops, labels and headings of frames that have 3D labels."""
+        crops, label, heading = map(torch.cat, zip(*lessons, strict=True))
+        x = torch.cat([self._features(part) for part in crops.split(64)], dim=1)
+        y = torch.stack([*(f(n * heading) for n in (1, 2) for f in (torch.cos, torch.sin)), label != c.CAR], dim=1)
+        y = torch.stack([y, y * torch.tensor(_MIRRORED)]).to(x)
+        fitted = []
+        for is_vehicle in (False, True):
+            own_x, own_y = (
+                a[:, torch.from_numpy(c.IS_VEHICLE[label.numpy()] == is_vehicle)].flatten(0, 1) for a in (x, y)
+            )
+            fitted.append(own_x.T @ torch.linalg.solve(own_x @ own_x.T + _RIDGE * torch.eye(len(own_x)).to(x), own_y))
+        self.weights = torch.stack(fitted)
+
+    def __call__(self, crops: Tensor, label: Array) -> Array:
         """Rows of heading from the ray through the box's middle, and of how large a kind it is, from 0 for a car to 1.
 
-        NaN where in doubt.
+        The heading is NaN where in doubt.
         """
-        found, rows = np.full((len(objects), 2), np.nan), np.flatnonzero(_is_clear(objects))
-        if len(rows):
-            said = (self._features(rgb, objects.box_2d[rows]) @ self.weights).numpy()
-            heading, confidence = decode_heading(said[:, :4])
-            found[rows] = np.column_stack([np.where(confidence > _MIN_CONFIDENCE, heading, np.nan), said[:, 4]])
-        return found
+        if not len(crops):
+            return np.zeros((0, 2))
+        x = self._features(crops)
+        both = torch.einsum("mnf,kfo->kmno", x, self.weights.to(x)).cpu().numpy()
+        plain, mirrored = np.where(c.IS_VEHICLE[label][:, None], both[1], both[0])
+        said = (plain + mirrored * _MIRRORED) / 2
+        heading, confidence = decode_heading(said[:, :4])
+        return np.column_stack([np.where(confidence > _MIN_CONFIDENCE, heading, np.nan), said[:, 4]])

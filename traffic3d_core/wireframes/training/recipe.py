@@ -25,10 +25,10 @@ class RoofSource(Section, frozen=True):
 
 
 class Schedule(Section, frozen=True):
-    """The rate warms up, holds, and then falls in a straight line to zero."""
+    """The learning rate warms up, holds, and then falls in a straight line to zero."""
 
     steps: Count
-    rate: Positive = 3e-3
+    lr: Positive = 3e-3
     batch: Count = 8
     """Scenes in each process."""
     warm_up: Count = 100

@@ -15,9 +15,8 @@ from torch.utils.tensorboard import SummaryWriter
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
-from traffic3d_core.io.files import write_whole
 from traffic3d_core.training import distributed
-from traffic3d_core.training.run_folder import RECIPE, resumed_checkpoint, save_checkpoint
+from traffic3d_core.training.run_folder import keep_recipe, resumed_checkpoint, save_checkpoint
 from traffic3d_core.wireframes.encoding import Encoding, encoding
 from traffic3d_core.wireframes.manifest import WIREFRAME_MANIFEST, WireframeManifest, read_wireframe_manifest
 from traffic3d_core.wireframes.models.model import WireframeModel, load_wireframe_model, save_wireframe_model
@@ -43,7 +42,7 @@ class WireframeTrainer:
         start_from: Path | None = None,
     ) -> None:
         self.recipe, self.out, self.device = recipe, out, device
-        self._saved = resumed_checkpoint(out, recipe, "schedule", WIREFRAME_MANIFEST)
+        self._saved = resumed_checkpoint(out, recipe, ("schedule",), WIREFRAME_MANIFEST)
         self.scenes = Scenes(recipe, data)
         torch.manual_seed(recipe.seed)
         self.model = load_wireframe_model(start_from) if start_from else WireframeModel(recipe.architecture)
@@ -61,8 +60,7 @@ class WireframeTrainer:
         torch.set_flush_denormal(True)  # attention far outside a window underflows, which is slow on a CPU
         distributed.wait_for_all()  # until each has looked at the folder
         if is_first := distributed.rank() == 0:
-            self.out.mkdir(parents=True, exist_ok=True)
-            write_whole(self.out / RECIPE, msgspec.yaml.encode(self.recipe))
+            keep_recipe(self.out, self.recipe)
         optimisers, total = self._optimisers(), self.recipe.schedule.steps
         first = self._saved["step"] if self._saved else 0
         for optimiser, state in zip(optimisers, self._saved["optimisers"] if self._saved else (), strict=False):
@@ -112,10 +110,10 @@ class WireframeTrainer:
 
         distributed.add_gradients(parameters := list(self.model.parameters()))
         if not nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
-            raise Traffic3DError(f"the loss is not finite at step {step}: lower the rate")
+            raise Traffic3DError(f"the loss is not finite at step {step}: lower the lr")
         left = (schedule.steps - step + 1) / schedule.steps / schedule.falling_share
         for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = schedule.rate * min(step / schedule.warm_up, 1, left)
+            optimiser.param_groups[0]["lr"] = schedule.lr * min(step / schedule.warm_up, 1, left)
             optimiser.step()
         return {f"stage-{n}/{name}": term for n, own in ((1, first), (2, second)) for name, term in own.items()}
 

@@ -1,0 +1,109 @@
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+
+pytest.importorskip("torch")
+
+import timm
+import torch
+
+from traffic3d_core import classes as c
+from traffic3d_core.datasets.frame import Annotations
+from traffic3d_core.training.examples import load_example, teacher_file
+from traffic3d_core.training.supervision.object_targets import ray_headings
+from traffic3d_core.training.teachers import dense_teacher, mask_teacher
+from traffic3d_core.training.teachers.heading_teacher import HeadingTeacher, clear_rows
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def small_encoder(monkeypatch):
+    """In place of the pretrained one, which would need a download."""
+    small = partial(timm.create_model, "vit_tiny_patch16_224", pretrained=False, depth=4, dynamic_img_size=True)
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: small())
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def taught(tmp_path, frame, shot):
+    """Loads the frame with only these 2D boxes, and a dense teacher's labels and depth."""
+
+    def load(objects, labels=shot.labels, log_error=0.0):
+        bare = replace(frame, camera=None, objects=objects, labels=None, points=None)
+        depth = np.log(shot.depth_m.clip(max=200) / 540)[::4, ::4] + log_error
+        np.savez(teacher_file(tmp_path, bare, "dense"), labels=labels[::2, ::2], log_pixel_m=depth)
+        return load_example(bare, 540, tmp_path)
+
+    return load
+
+
+def test_the_heading_teacher_gives_back_the_headings_that_it_was_fitted_on(small_encoder, shot, camera):
+    known, teacher = shot.objects[clear_rows(shot.objects)], HeadingTeacher("small", CPU)
+    crops, true = teacher.crops(shot.rgb, known.box_2d), ray_headings(known, camera)
+    teacher.fit([(crops, torch.from_numpy(known.label), torch.from_numpy(true))])
+    for pictures, wanted in ((crops, true), (crops.flip(2), -true)):
+        said = teacher(pictures, known.label)[:, 0]
+        assert np.isfinite(said[known.label == c.PERSON]).any()
+        assert np.nanmedian(np.cos(said - wanted)) > 0.95
+
+
+def test_the_dense_teacher_learns_labels_and_depth(small_encoder, monkeypatch, frame, shot):
+    monkeypatch.setattr(dense_teacher, "_PATCHES", 130)
+    teacher, rng = dense_teacher.DenseTeacher("small", CPU), np.random.default_rng(0)
+    teacher.add_lessons(teacher.lesson(load_example(frame, 540, None), rng) for _ in range(8))
+    teacher.fit(120, rng, lambda: None)
+    ((labels, log_pixel_m),) = teacher(teacher.picture(shot.rgb)[None], [384])
+
+    def truth(image, like):
+        return image[
+            np.ix_(*(((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip(like.shape, image.shape, strict=True)))
+        ]
+
+    assert (labels == truth(shot.labels, labels)).mean() > 0.55
+    assert np.median(np.abs(log_pixel_m - np.log(truth(shot.depth_m, log_pixel_m) / 540))) < 0.3
+
+
+def test_an_unlabelled_frames_cars_give_its_scale_and_its_road(tmp_path, frame, shot, taught):
+    cars, in_the_sky = shot.objects[(shot.objects.label == c.CAR) & (shot.objects.occlusion == 0)], [400, 0, 430, 20]
+    np.save(
+        teacher_file(tmp_path, frame, "boxes"),
+        [*([c.CAR, 0.95, *box] for box in cars.box_2d), [c.CAR, 0.99, *in_the_sky]],
+    )
+    example = taught(None, log_error=0.5)
+    assert example.objects.label.tolist() == [c.UNLABELLED] + [c.CAR] * len(cars)
+    assert example.is_to_scale
+    assert example.road.height == pytest.approx(1.6, rel=0.15)
+    assert np.median(np.abs(example.log_pixel_m - np.log(shot.depth_m.clip(max=200) / 540)[2::4, 2::4])) < 0.2
+
+
+def test_a_truck_that_the_teacher_takes_for_a_van_is_a_car_unless_it_stands_too_tall(tmp_path, frame, shot, taught):
+    cars = shot.objects[(shot.objects.label == c.CAR) & (shot.objects.occlusion == 0)].box_2d
+    trucks = [[0, 180, 60, 240], [100, 180, 160, 240], [200, 180, 260, 240], [700, 110, 760, 240]]
+    said = [[0, 0.05], [0, 0.7], [np.nan, np.nan], [0, 0.05]] + [[0, 0]] * len(cars)
+    np.save(teacher_file(tmp_path, frame, "headings"), said)
+    objects = taught(Annotations.from_boxes([c.TRUCK] * 4 + [c.CAR] * len(cars), [*trucks, *cars])).objects
+    assert objects.label[:4].tolist() == [c.CAR, c.TRUCK, c.TRUCK, c.TRUCK]
+
+
+def test_boxes_name_vehicles_and_the_bonnet_is_filled_to_the_bottom(taught):
+    labels = np.full((384, 832), c.ROAD, np.uint8)
+    labels[200:260, 300:400], labels[320:350] = c.CAR, c.BONNET
+    example = taught(Annotations.from_boxes([c.BUS, c.TRUCK], [[300, 200, 399, 259], [500, 200, 599, 259]]), labels)
+    assert (example.labels[102:128, 152:198] == c.BUS).all()
+    assert (example.labels[102:128, 252:298] == c.UNLABELLED).all()  # the teacher missed it, so that is no road
+    assert (example.labels[161:] == c.BONNET).all()
+
+
+def test_a_tiles_mask_lands_on_its_road_user(frame, shot):
+    example = load_example(frame, 540, None)
+    rows = np.flatnonzero(mask_teacher.is_wanted(shot.objects, np.full(256, 30)))[:1]
+    (tile,) = mask_teacher.tiles(0, example, rows, shot.objects.label)
+    mask, (x0, y0, x1, y1) = np.zeros((256, 256), np.uint8), np.rint(tile.box).astype(int)
+    mask[y0:y1, x0:x1] = 1
+    row, column = np.nonzero(mask_teacher.mask_labels([replace(tile, mask=mask)]) == shot.objects.label[rows[0]])
+    np.testing.assert_allclose(
+        2 * np.array([column.min(), row.min(), column.max(), row.max()]), shot.objects.box_2d[rows[0]], atol=3
+    )
