@@ -36,6 +36,7 @@ COLUMNS = {
     "parked_cars_over_1_mps": "parked over 1 m/s",
     "car_median_speed_error": "cars' speed error",
     "people_median_speed_error": "walkers' speed error",
+    "car_idf1": "IDF1",
     "length_driven_over_true": "length",
     "camera_height_m": "height, m",
 }
@@ -96,7 +97,7 @@ def cases(data: Path) -> dict[str, Callable[[], Iterable[Moment]]]:
 
 def row(name: str, moments: list[Moment], odometry: Odometry | None, stream: Stream) -> str:
     """Each figure, with that of single frames in brackets."""
-    score_sequence(stream, moments, f"{name} {odometry}", scores := Scores([]), odometry)
+    score_sequence(stream, moments, f"{name} {odometry}", scores := Scores([]), odometry, in_full=False)
     found = values(scores.frames)
     cells = [
         " ".join(

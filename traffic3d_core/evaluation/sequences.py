@@ -13,10 +13,11 @@ from scipy.spatial.transform import Rotation
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.drives import Moment
-from traffic3d_core.datasets.frame import Annotations
+from traffic3d_core.datasets.frame import Annotations, Frame
 from traffic3d_core.evaluation.accuracy import Scores, frame_parts, pictured
 from traffic3d_core.evaluation.objects import GROUPS, Matching
-from traffic3d_core.evaluation.pixels import CITYSCAPES
+from traffic3d_core.evaluation.pixels import CITYSCAPES, relative_depth_errors
+from traffic3d_core.evaluation.planner import cells_in_view
 from traffic3d_core.evaluation.statistics import Part, median, ratio, share
 from traffic3d_core.frame import StampedFrame
 from traffic3d_core.geometry import boxes
@@ -24,8 +25,6 @@ from traffic3d_core.geometry.poses import rigid
 from traffic3d_core.scene import Scene
 from traffic3d_core.stream import Stream
 
-COMPARED = ("depth_abs_rel", "standing_cells_missed", "level_cells_blocked", "car_median_centre_error_m")
-"""The figures that are also given for the same frames taken singly, as `NAME/single_frames`."""
 _PARKED_M, _STANDING_MPS = 1.5, 1.0
 _MOVING_MPS = {"car": 3.0, "people": 0.7}
 _SPEED_SPAN_S = 0.35  # before and after: labels are too rough to differentiate from frame to frame
@@ -81,6 +80,25 @@ def _speed_parts(scene: Scene, truth: Annotations, paths: _TruePaths, name: str)
     return parts
 
 
+def _compared_parts(scenes: dict[str, Scene], frame: Frame, name: str) -> dict[str, Part]:
+    """The figures that motion should improve, for scenes of one frame, each under a suffix."""
+    parts, camera = {}, next(iter(scenes.values())).camera
+    points = frame.points() if frame.points else None
+    found = None if points is None else cells_in_view(points, camera)
+    for suffix, scene in scenes.items():
+        if points is not None:
+            errors, _ = relative_depth_errors(scene.depth, points, camera)
+            parts[f"depth_abs_rel{suffix}"] = ratio(errors.sum(), len(errors))
+        if found and scene.is_metric:
+            cells = found[0].parts(found[1].to_ground(scene.obstacles), np.zeros((0, 3)))
+            parts |= {key + suffix: cells[key] for key in ("standing_cells_missed", "level_cells_blocked")}
+        if frame.objects is not None and frame.has_poses:
+            m = Matching(scene.primitives, frame.objects, GROUPS["car"])
+            names = [f"{name} {track}" for track in m.theirs.track]
+            parts[f"car_median_centre_error_m{suffix}"] = median(m.centre_errors_m).of(names)
+    return parts
+
+
 def _identities(scene: Scene, truth: Annotations) -> tuple[list[tuple[int, int]], int]:
     """The pairs of a true car and our id that overlap, and how many boxes count on both sides together.
 
@@ -117,8 +135,12 @@ def score_sequence(
     scores: Scores,
     odometry: Callable[[Moment], Array | None] | None = true_pose,
     advance: Callable[[], None] = lambda: None,
+    in_full: bool = True,
 ) -> None:
-    """Add one drive's frames to `scores`. `odometry` gives the pose that the stream is told, if any."""
+    """Add one drive's frames to `scores`. `odometry` gives the pose that the stream is told, if any.
+
+    Unless `in_full`, only the figures of motion and tracking are counted, which is several times quicker.
+    """
     pipeline, paths, identities = stream.pipeline, _TruePaths(moments), []
     last: tuple[Array | None, Array | None] = None, None
     for moment, (frame, rgb, camera) in ((m, read) for m in moments for read in pictured([m.frame], scores)):
@@ -131,9 +153,8 @@ def score_sequence(
         single = pipeline.describe(seen)
         observing_s, streaming_s, describing_s = np.diff([*stamps, time.perf_counter()])
 
-        parts, badness, reason = frame_parts(scene, frame, CITYSCAPES, name)
-        alone = frame_parts(single, frame, CITYSCAPES, name)[0]
-        parts |= {f"{key}/single_frames": alone[key] for key in COMPARED if key in alone}
+        parts, badness, reason = frame_parts(scene, frame, CITYSCAPES, name) if in_full else ({}, 0.0, "")
+        parts |= _compared_parts({"/single_frames": single} | ({} if in_full else {"": scene}), frame, name)
         parts["time_over_single_frames"] = median(
             np.array([(observing_s + streaming_s) / (observing_s + describing_s)])
         )
@@ -148,7 +169,10 @@ def score_sequence(
             parts["camera_height_m"] = ratio(scene.ground.height, 1)
         last = pose, scene.odom_from_camera
         scores.seconds.append(float(observing_s + streaming_s))
-        scores.add(frame.name, rgb, scene, parts, badness, reason)
+        if in_full:
+            scores.add(frame.name, rgb, scene, parts, badness, reason)
+        else:
+            scores.frames.append(parts)
         advance()
     for (parts, _), part in zip(identities, idf1_parts([counted for _, counted in identities]), strict=True):
         parts["car_idf1"] = part

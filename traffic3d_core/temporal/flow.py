@@ -90,6 +90,22 @@ def _warp(picture: Array, shift: Array) -> Array:
     return _sample(picture, places)
 
 
+def _lucas_kanade(grey: Array, warped: Array) -> tuple[Array, tuple[Array, Array, Array], Array]:
+    """For each cell: the shift that is left, the structure tensor, and the squared error after that shift."""
+    gx, gy = (cv2.Sobel(grey, cv2.CV_32F, *order, ksize=1) for order in ((1, 0), (0, 1)))  # for a shift of a cell
+    mean_x, mean_y = _local_mean(gx), _local_mean(gy)  # means are taken out, since the exposure may have changed
+    xx, xy = _local_mean(gx * gx) - mean_x * mean_x, _local_mean(gx * gy) - mean_x * mean_y
+    yy = _local_mean(gy * gy) - mean_y * mean_y
+    difference = cv2.subtract(grey, warped, dtype=cv2.CV_32F)
+    mean = _local_mean(difference)
+    bx, by = _local_mean(gx * difference) - mean_x * mean, _local_mean(gy * difference) - mean_y * mean
+    noise = np.maximum(_local_mean(difference * difference) - mean * mean, 0) + _SENSOR_NOISE**2
+    ax, ay = xx + noise, yy + noise  # a prior of one cell holds it where there is no texture
+    scale = 1 / (ax * ay - xy * xy)
+    dx, dy = (ay * bx - xy * by) * scale, (ax * by - xy * bx) * scale
+    return cv2.merge([dx, dy]), (xx, xy, yy), np.maximum(noise - dx * bx - dy * by, _SENSOR_NOISE**2)
+
+
 class FlowMatcher:
     """Warps the previous picture by the flow that is expected, and measures what is left.
 
@@ -110,20 +126,8 @@ class FlowMatcher:
         rest = self._dis.calc(halve(grey), _sample(halve(previous), grid + shift), None)
         shift = rest + _sample(shift, grid + rest)
 
-        gx, gy = (cv2.Sobel(grey, cv2.CV_32F, *order, ksize=1) for order in ((1, 0), (0, 1)))  # for a shift of a cell
-        mean_x, mean_y = _local_mean(gx), _local_mean(gy)  # means are taken out, since the exposure may have changed
-        xx, xy = _local_mean(gx * gx) - mean_x * mean_x, _local_mean(gx * gy) - mean_x * mean_y
-        yy = _local_mean(gy * gy) - mean_y * mean_y
-        difference = cv2.subtract(grey, _warp(previous, shift), dtype=cv2.CV_32F)
-        mean = _local_mean(difference)
-        bx, by = _local_mean(gx * difference) - mean_x * mean, _local_mean(gy * difference) - mean_y * mean
-        noise = np.maximum(_local_mean(difference * difference) - mean * mean, 0) + _SENSOR_NOISE**2
-        ax, ay = xx + noise, yy + noise  # a prior of one cell holds it where there is no texture
-        scale = 1 / (ax * ay - xy * xy)
-        dx, dy = (ay * bx - xy * by) * scale, (ax * by - xy * bx) * scale
-        shift += cv2.merge([dx, dy])
-        noise = np.maximum(noise - dx * bx - dy * by, _SENSOR_NOISE**2)
-
+        correction, (xx, xy, yy), noise = _lucas_kanade(grey, _warp(previous, shift))
+        shift += correction
         in_place = cv2.subtract(grey, previous, dtype=cv2.CV_32F)
         gain = (_local_mean(in_place * in_place) - _local_mean(in_place) ** 2) / (noise - _SENSOR_NOISE**2 + 0.3)
         has_moved = np.maximum(np.clip((gain - _UNSURE_GAIN) / (_SURE_GAIN - _UNSURE_GAIN), 0, 1), ~should_move)
