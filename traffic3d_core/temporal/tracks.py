@@ -22,7 +22,7 @@ _OUTLIER = 6.0  # a squared distance past which a measurement counts for less
 _HEADING_MEMORY, _FRONT_MEMORY, _SIZE_MEMORY = 0.6, 0.98, 0.9
 _RANGE_ERROR = 0.07  # which lasts, and makes a parked car seem to move by that share of our own speed
 _MIN_SPEED_ERROR_MPS = 0.15
-_FLOW_ERROR, _MIN_FLOW_ERROR_MPS = 0.1, 0.6
+_FLOW_ERROR, _MIN_FLOW_ERROR_MPS = 0.1, 0.25
 _PARKED_ODDS, _MOVING_MPS = 5.0, 6.0
 _CREEP_MPS = 0.65
 _PARALLAX_ERROR, _PARALLAX_DRIFT = 0.04, 0.02
@@ -31,6 +31,7 @@ _WANDER, _PERSON_WANDER = (0.02, 0.004), (0.03, 0.012)
 _BOX_MEMORY = 0.3
 _FRESH_S = 0.1  # frames that come faster repeat each other's errors
 _BIAS_S = 0.25
+_WEAK_ERROR = 0.25  # weaker parallax is worse than its noise alone would make it
 _UNKNOWN_M2 = 1e6
 _MAY_PARK = c.IS_OBJECT & ~c.any_of(c.PERSON, c.RIDER)
 
@@ -97,13 +98,14 @@ class Tracks(Table):
     def with_flow(self, shift: Array, information: Array, ego_shift: Array, seconds: float) -> Tracks:
         """Detections, with what `object_shifts` says: a velocity at this range, or a range if they are parked."""
         covariance, relative = self.covariance.copy(), shift - ego_shift
-        lasting = _FLOW_ERROR**2 * filters.outer(relative / seconds) + _MIN_FLOW_ERROR_MPS**2 * np.eye(2)
+        floor_mps = _MIN_FLOW_ERROR_MPS + 0.4 * _FLOW_ERROR * np.hypot(*ego_shift) / seconds
+        lasting = _FLOW_ERROR**2 * filters.outer(relative / seconds) + floor_mps**2 * np.eye(2)
         covariance[:, 2:, 2:] = np.linalg.inv(information) / seconds**2 + lasting * max(_FRESH_S / seconds, 1)
         along = information @ ego_shift
         certainty = np.maximum(along @ ego_shift, 1e-9)
         nearer = -(along * relative).sum(axis=1) / certainty
         factor, range_m = 1 / np.clip(nearer, 0.4, 2.5), np.hypot(*self.anchor.T)
-        variance = (1 / certainty + _PARALLAX_ERROR**2) * range_m**2
+        variance = ((1 + 1 / certainty / _WEAK_ERROR**2) / certainty + _PARALLAX_ERROR**2) * range_m**2
         surface_m = np.maximum(range_m - self.size[:, :2].mean(axis=1) / self.size[:, 3] / 2, 0.5)
         return replace(
             self,
@@ -197,7 +199,7 @@ class Tracks(Table):
         bias += (self.range_bias - bias) * np.exp(-self.unseen_s / _BIAS_S)
         old_m, new_m = np.hypot(*self.anchor.T), np.hypot(*found.anchor.T)
         old = self.anchor_variance + (_PARALLAX_DRIFT * old_m) ** 2
-        gain = old / (old + found.anchor_variance)
+        gain = old / (old + found.anchor_variance)  # on inverse ranges, in which the flow's noise is even
         return replace(
             found,
             id=self.id,
@@ -206,7 +208,7 @@ class Tracks(Table):
             box_2d=found.box_2d + _BOX_MEMORY * (self.hits > 2)[:, None] * (self.box_2d - found.box_2d),
             state=state,
             covariance=covariance,
-            anchor=found.anchor * (gain + (1 - gain) * old_m / new_m)[:, None],
+            anchor=found.anchor * (1 / (gain + (1 - gain) * new_m / old_m))[:, None],
             anchor_variance=gain * found.anchor_variance,
             votes=_SIZE_MEMORY * self.votes + found.votes,
             axis=_HEADING_MEMORY * self.axis + found.axis,
