@@ -25,6 +25,7 @@ _BIAS_ERROR, _BIAS_S = 0.1, 0.15  # how well one cell tells the bias at best, an
 _NEAR_M = 25.0  # the network draws all that is far too near, which says nothing of the rest
 _MAX_PUSH = 2.5  # something near that moves with us, under the wrong label, must not vanish into the distance
 _WEAK_ERROR = 0.22  # a weaker measurement is worse than its flow's noise alone would make it
+_IS_WALL, _FOOT = c.any_of(c.BUILDING, c.WALL, c.FENCE).view(np.uint8), np.ones((8, 3), np.uint8)
 _SURFACE = np.where(c.IS_GROUND, 0, np.where(c.IS_OBJECT | c.any_of(c.SKY, c.UNLABELLED), 2, 1)).astype(np.uint8)
 """The ground and what stands on it have different biases. Road users and the sky are given none."""
 
@@ -83,7 +84,11 @@ class DepthFusion:
         gain = own / (own + variance)
         fused = usual * (expected + gain * (ratio - expected))
         fused = np.maximum(fused, (maps.depth_m < _NEAR_M) / np.float32(_MAX_PUSH))
-        return replace(maps, depth_m=maps.depth_m / fused, depth_error=maps.depth_error * np.sqrt(1 - gain))
+        # The ground at the foot of a measured wall is no further than the wall, or it would be cleared through it.
+        inverse_depth = fused / maps.depth_m
+        walls = cv2.dilate(inverse_depth * cv2.LUT(maps.labels, _IS_WALL) * (gain > 0.5), _FOOT, anchor=(1, 7))
+        inverse_depth = np.maximum(inverse_depth, walls * (surface == 0))
+        return replace(maps, depth_m=1 / inverse_depth, depth_error=maps.depth_error * np.sqrt(1 - gain))
 
     def _gathered(self, step: Step, is_static: Array, seconds: float) -> Parallax | None:
         """The earlier parallax, brought along the flow into this frame, and this frame's."""

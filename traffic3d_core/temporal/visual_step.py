@@ -12,7 +12,7 @@ from traffic3d_core.geometry.poses import rigid
 from traffic3d_core.temporal.flow import Flow, cell_slopes
 
 _POINTS, _MIN_POINTS = 400, 40
-_DEPTH_ERROR = 0.2
+_DEPTH_ERROR = 0.5  # of the prior. It is loose, so that it sets the scale and little else
 _OUTLIER = 3.0  # a squared Mahalanobis distance at which a point counts half
 _MIN_INLIERS = 0.5
 
