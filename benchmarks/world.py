@@ -16,7 +16,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import combinations, pairwise
+from itertools import combinations, islice, pairwise
 from pathlib import Path
 
 import cv2
@@ -207,12 +207,12 @@ def score_drive(drive: Iterable[Seen]) -> dict[str, str]:
     }
 
 
-def drive(root: Path, sequence: str = "0001", /) -> None:
+def drive(root: Path, sequence: str = "0001", /, frames: int = 45) -> None:
     """The grid and the map of one camera with odometry, against LiDAR."""
-    _show(score_drive(seen_by_streams(tracking_moments(root, sequence))))
+    _show(score_drive(seen_by_streams(islice(tracking_moments(root, sequence), frames))))
 
 
-def speed(frames: int = 20, rounds: int = 3) -> None:
+def speed(frames: int = 8, rounds: int = 3) -> None:
     """Six cameras and the world, as `traffic3d run --rig` runs them, against one camera's `Stream`."""
     from traffic3d_core.offline.rig import OverlappedRig
 
@@ -237,7 +237,7 @@ def speed(frames: int = 20, rounds: int = 3) -> None:
     print(f"the world's own share of that is {world_ms:.1f} ms of CPU time")
 
 
-def memory(frames: int = 40, laps: int = 100) -> None:
+def memory(frames: int = 10, laps: int = 150) -> None:
     """What the live world holds as one simulated stretch is laid end to end."""
     stretch = list(seen_by_streams(simulated_drive(3, frames)))
     tracemalloc.start()

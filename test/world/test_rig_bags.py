@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 from mcap.reader import make_reader
@@ -18,7 +19,7 @@ from traffic3d_core.io.bags.writer import BagWriter
 from traffic3d_core.io.messages.autoware import tracked_objects_message
 from traffic3d_core.io.messages.evidence import evidence_from_message, evidence_message
 from traffic3d_core.io.messages.transforms import header_message
-from traffic3d_core.simulation.drives import make_rig
+from traffic3d_core.simulation.drives import make_rig, simulated_drive
 from traffic3d_core.wireframes.surveys.drives import read_drive
 from traffic3d_core.wireframes.surveys.survey import SurveyOptions
 
@@ -109,3 +110,24 @@ def test_autoware_gets_each_velocity_along_its_objects_own_axes(look, classes):
 
         assert deserialize_message(serialize_message(truck), type(truck)).classification[0].label == 2
         assert (truck.classification[0].TRUCK, truck.classification[0].PEDESTRIAN, person.shape.CYLINDER) == (2, 7, 1)
+
+
+def test_without_odometry_the_cameras_measure_the_motion(rig_bag, tmp_path, read_bag):
+    bare = copied(rig_bag, tmp_path / "bare", lambda record: record.topic != "/odom")
+    main(f"run {bare} --rig --out {tmp_path} --device cpu".split())
+    at = read_bag(tmp_path / "bare_traffic3d")["/traffic3d/world/pose"][-1].pose.pose.position
+    assert 1.2 < at.x < 3.2  # it drove 2.4 m, and a pose may begin only with the second frame
+    assert abs(at.y) < 0.3
+
+
+def test_a_video_gives_its_map(tmp_path):
+    with av.open(tmp_path / "drive.mp4", "w") as video:
+        stream = video.add_stream("mpeg4", 10, width=960, height=480, bit_rate=2 * 10**7)
+        for moment in simulated_drive(3, 5):
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(moment.frame.image(), "rgb24")))
+        video.mux(stream.encode(None))
+    main(f"run {tmp_path}/drive.mp4 --rig --fov 80 --out {tmp_path}/out --device cpu".split())
+    points = PlyData.read(tmp_path / "out/drive.map.ply")["vertex"]
+    road = points[points["label"] == c.ROAD]
+    assert road["x"].min() > 2
+    assert abs(np.median(road["z"])) < 0.2

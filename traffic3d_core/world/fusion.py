@@ -25,7 +25,7 @@ _IOU_BONUS, _OWN_BONUS, _AGE_BONUS, _MATURE_S = 15.0, 3.0, 6.0, 1.0
 # A second box is part of a near vehicle if so much of it lies on that one, and it is nearly as tall.
 _PART_SHARE, _PART_TALL, _PART_SLOPE = 0.7, 0.7, 0.25
 _SAME_MPS, _YOUNG_S = 5.0, 0.5
-_CUT_WEIGHT, _SHAPE_RATE = 0.2, 0.5
+_CUT_WEIGHT, _SHAPE_RATE, _SURE_M = 0.2, 0.5, 0.4
 _LEAST_CROSSING = 0.4  # the sine of the angle between a vehicle's side and a ray that is to show where it ends
 
 
@@ -153,7 +153,9 @@ def _corrected(known: Tracks, found: Tracks, is_whole: Array) -> Tracks:
     gain = prior @ np.linalg.inv(prior + noise * np.maximum(surprise, 1)[:, None, None])
     state, kept = known.state + (gain @ offset[..., None])[..., 0], np.eye(4) - gain
     covariance = kept @ prior @ kept.transpose(0, 2, 1) + gain @ noise @ gain.transpose(0, 2, 1)
-    rate = _SHAPE_RATE * np.where(is_whole, 1, _CUT_WEIGHT)
+    # The smaller variance is across the line of sight, and is large only where the sighting is in doubt.
+    doubt = np.linalg.eigvalsh(found.covariance)[:, 0] / _SURE_M**2
+    rate = _SHAPE_RATE / np.maximum(doubt, np.where(is_whole, 1, 1 / _CUT_WEIGHT))
     turn = np.angle(np.exp(2j * (known.yaw - found.yaw))) / 2
     return replace(
         found,
