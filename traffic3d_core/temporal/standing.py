@@ -17,6 +17,8 @@ from traffic3d_core.temporal.parallax import Parallax
 _MIN_HEIGHT_M, _SIGMAS = 0.2, 2.5  # a kerb is lower
 _MAX_DEPTH_M = 25.0
 _MEMORY, _MIN_VOTES = 0.7, 1.8  # about three frames running
+_LEVEL_M, _LEVEL_ERROR_M = 0.15, 0.3
+_WIDER, _MIN_LEVEL_SHARE = (41, 21), 0.2
 _AROUND = (61, 5)  # cells: wider than a thing, so that only the lie of the land is left
 _MIN_PATCH, _SPILL = np.ones((2, 2), np.uint8), np.ones((5, 11), np.uint8)
 _IS_KNOWN = (~c.IS_GROUND & ~c.any_of(c.SKY)).view(np.uint8)
@@ -53,4 +55,7 @@ def _is_raised(maps: Maps, depth_m: Array, information: Array, ground: Ground) -
     # Flow spills over the edges of what is known to stand already, and of our own vehicle.
     nearest = cv2.dilate(cv2.LUT(maps.labels, _IS_KNOWN) / maps.depth_m, _SPILL)
     is_sure = (height_m > _MIN_HEIGHT_M) & (height_m * height_m > _SIGMAS**2 * variance)
-    return is_ground & is_sure & (nearest * depth_m < 0.7)
+    # On asphalt too smooth to follow, only the paint is measured, and an error in the scale would raise it.
+    is_level = is_ground & (np.abs(height_m) < _LEVEL_M) & (variance < _LEVEL_ERROR_M**2)
+    has_level_around = cv2.blur(is_level.astype(np.float32), _WIDER) > _MIN_LEVEL_SHARE
+    return is_ground & is_sure & has_level_around & (nearest * depth_m < 0.7)
