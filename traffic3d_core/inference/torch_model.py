@@ -28,6 +28,7 @@ from traffic3d_core.models.image_network import ImageNetwork
 from traffic3d_core.models.vehicle_head import VehicleHead
 
 _FORMAT_1_HEADS = re.compile(r"^image\.body\.(?=label_head|label_detail|classifier|object_head|depth_head)")
+_VISIBILITY_HEAD = "image.body.visibility_head."
 _FORMAT_4_LAYERS = re.compile(r"\.(classifier|depth_head\.fine\.1|visibility_head\.2)\.(weight|bias)$")
 _FORMAT_4_BIASES = {"classifier": -8.0, "depth_head": -5.0, "visibility_head": 3.0}
 
@@ -58,7 +59,7 @@ class Model(nn.Module):
                 if found[2] == "bias":
                     added[0] = _FORMAT_4_BIASES[found[1].partition(".")[0]]
                 weights[name] = torch.cat([theirs.to(added), added])
-            elif ".visibility_head." in name:
+            elif name.startswith(_VISIBILITY_HEAD):
                 weights.setdefault(name, ours)
         return weights
 
@@ -69,6 +70,8 @@ class Model(nn.Module):
             value = theirs.get(name, theirs.get(re.sub(r"\.exits\.\w+\.", ".exits.balanced.", name)))
             if value is not None and value.shape == ours.shape:
                 found[name] = value
+        if not theirs.get(f"{_VISIBILITY_HEAD}2.weight", torch.zeros(1)).any():  # from zeros, it learns one cause alone
+            found = {name: value for name, value in found.items() if not name.startswith(_VISIBILITY_HEAD)}
         self.load_state_dict(found, strict=False)
 
     def blend(self, other: Model, share: float) -> None:
