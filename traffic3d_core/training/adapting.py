@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from msgspec import structs
-
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.inference.manifest import TEACHERS, read_manifest
 from traffic3d_core.io.calibration_files import CameraOptions
@@ -47,5 +45,5 @@ def adapting_recipe(recording: Path, camera: CameraOptions, model: Path, frames:
         zoom_range=(0.7, 1.3),
         weights=Weights(boundary=0.2, objects=0.25, depth=1.2),
         teachers=Teachers(),
-        tuning=structs.replace(manifest.tuning, peaks_only=False),
+        tuning=manifest.tuning,
     )

@@ -22,7 +22,7 @@ from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.perception.detect import decode_heading
 from traffic3d_core.training.teachers.pixels import normalised, resized, square_around
 
-_PATCHES = 8  # along each side of a crop
+_PATCHES = 7  # along each side of a crop
 _MIN_HEIGHT_PX = 22
 _RIDGE = 0.2
 _MIN_CONFIDENCE = 0.25
