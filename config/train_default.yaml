@@ -1,4 +1,4 @@
-# The recipe of the shipped weights. docs/training.md explains each key.
+# The first recipe of the shipped weights; train_obstacles.yaml follows it. docs/training.md explains each key.
 seed: 0
 encoder_lr_share: 0.35
 weight_decay: 0.02

@@ -1,4 +1,5 @@
-# Adds the obstacle class and the visibility heads to a model, whose trunk, objects and depth stay as they are.
+# The second recipe of the shipped weights, for --start-from the first. It trains the label heads and the visibility
+# head, and leaves the trunk, the objects and the depth as they are.
 class_balance: 0.15
 obstacle_share: 0.7
 blinded_share: 0.3
