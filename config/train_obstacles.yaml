@@ -8,7 +8,7 @@ crop: [352, 256]
 zoom_range: [0.68, 1.36]
 weights: {labels: 1.2, overlap: 0.8, objects: 0.0, depth: 0.0, visibility: 1.0, fast: 1.0, accurate: 1.0}
 teachers: {}
-tuning: {human_score_power: 0.8, human_min_aspect: 0.48, label_penalty: 0.4, deviation_factor: 1.25, vehicle_head_weight: 0.25, max_push: [2.0, 1.6], peaks_only: true}
+tuning: {human_score_power: 0.8, human_min_aspect: 0.48, label_penalty: 0.4, deviation_factor: 1.25, vehicle_head_weight: 0.25, max_push: [2.0, 1.6], peaks_only: true, free_margin: 3.0, obstacle_margin: 1.0}
 phases:
   segmentation: {steps: 2800, batch: 8, lr: 5.0e-3, plain: true, frozen: [encoder, laterals, blocks, "exits.*.object_head", "exits.*.depth_head"]}
   edges: {lr: 1.0e-4}

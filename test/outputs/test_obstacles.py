@@ -9,6 +9,8 @@ from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.outputs.free_ground import free_ground
 from traffic3d_core.outputs.obstacles import obstacles
 from traffic3d_core.outputs.terrain import Terrain
+from traffic3d_core.perception.maps import Maps
+from traffic3d_core.perception.tuning import Tuning
 from traffic3d_core.scene import Primitives
 
 LEVEL, NOBODY = Ground.from_mounting(1.6), Primitives.none()
@@ -58,6 +60,16 @@ def test_one_doubtful_cell_ends_its_bearing_from_any_mounting(maps_of_a_crate, c
     assert reach_m() > 13
     maps.logits[c.PERSON, row, column] = maps.logits[c.ROAD, row, column] - 1
     assert 0.6 * spot[0] < reach_m() < spot[0]
+
+
+@pytest.mark.parametrize(("lead", "state"), [(0.5, "occupied"), (2, "unknown"), (3.5, "free")])
+def test_a_models_own_margins_divide_occupied_from_unknown_from_free(empty, camera, lead, state):
+    logits = np.concatenate([empty.logits[: c.BONNET], np.zeros_like(empty.logits[:2])])
+    logits[c.OBSTACLE, 66:68, 100:106] = logits[c.ROAD, 66:68, 100:106] - lead
+    outputs = {"labels": empty.labels, "logits": logits, "objects": empty.objects}
+    outputs["log_pixel_m"] = np.log(empty.depth_m / camera.fy)
+    marks, free, _ = told(Maps.from_network(outputs, camera, Tuning(free_margin=3, obstacle_margin=1)))
+    assert (len(marks) > 0, straight_ahead(free).max() > 15) == (state == "occupied", state == "free")
 
 
 def test_our_bonnet_does_not_end_a_bearing_and_a_covered_bottom_does(empty):

@@ -14,7 +14,6 @@ from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.outputs.terrain import MAX_RANGE_M, NO_POINTS, Terrain
 from traffic3d_core.perception.maps import Maps
 
-_SURE = 4.0  # in the logits: odds of 55 to 1 against the best other class
 _SHORT_BY = 0.03  # of the range to whatever ends a bearing, since that range is uncertain
 _STEP = 1.04  # from one free point's range to the next
 _MAX_SLOPE, _MIN_AHEAD_M = 2.5, 0.1
@@ -28,7 +27,7 @@ def _sure_labels(maps: Maps, drivable: Sequence[int]) -> Array:
     # A bonnet mirrors the road, so its logit is no evidence against road.
     rivals = [label for label in range(len(maps.logits)) if label not in (*drivable, c.BONNET)]
     ours, theirs = (maps.logits[list(some), top:].max(axis=0, initial=-np.inf) for some in (drivable, rivals))
-    is_sure[top:] &= ours - theirs > _SURE
+    is_sure[top:] &= ours - theirs > maps.free_margin
     picture = np.where(is_sure, maps.labels, np.uint8(c.UNLABELLED))
     picture[np.arange(len(picture))[:, None] >= maps.bonnet_row] = _OUT_OF_VIEW
     return picture

@@ -33,6 +33,8 @@ class Maps:
     """In each column of cells, the first row of our own vehicle; past the last row if it has none."""
     scale: float = 1.0
     """The factor by which the network's depth has been multiplied."""
+    free_margin: float = Tuning().free_margin
+    """That of the model which gave the logits."""
 
     @classmethod
     def from_network(cls, outputs: Mapping[str, Array], camera: Camera, tuning: Tuning) -> Maps:
@@ -47,12 +49,15 @@ class Maps:
         is_bonnet = np.arange(len(labels))[:, None] >= bonnet_row
         if (elsewhere := (labels == c.BONNET) & ~is_bonnet).any():  # it may be a near vehicle, and must not be lost
             labels[elsewhere] = logits[: c.BONNET, elsewhere].argmax(axis=0)
+        if len(logits) > c.OBSTACLE and tuning.obstacle_margin:
+            best = np.maximum(np.maximum(logits[c.ROAD], logits[c.SIDEWALK]), logits[c.TERRAIN])
+            labels[c.IS_GROUND.take(labels) & (logits[c.OBSTACLE] + tuning.obstacle_margin > best)] = c.OBSTACLE
         labels[is_bonnet] = c.UNLABELLED
         depth_m = np.exp(outputs["log_pixel_m"]) * np.float32(camera.fy)
         if "log_depth_error" in outputs:  # the network's own is of its training frames, and misses a scale that is off
             own = np.exp(2 * outputs["log_depth_error"])
             error = cv2.resize(np.sqrt(own + np.float32(tuning.depth_error**2)), labels.shape[::-1])
-        return cls(camera, labels, logits, depth_m, error, outputs["objects"], bonnet_row)
+        return cls(camera, labels, logits, depth_m, error, outputs["objects"], bonnet_row, 1.0, tuning.free_margin)
 
     @cached_property
     def cells(self) -> Camera:

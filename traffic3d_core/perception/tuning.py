@@ -26,6 +26,10 @@ class Tuning(Struct, frozen=True):
     """The relative standard deviation of depth, beyond any that the network predicts."""
     peaks_only: bool = False
     """Whether the heat is a bell on each road user, so that only its peaks are detections."""
+    free_margin: float = 4.0
+    """By how much, in the logits, a drivable class must beat every other for a cell to be free."""
+    obstacle_margin: float = 0.0
+    """Ground that beats OBSTACLE by less than this, in the logits, is taken for an obstacle."""
 
 
 TUNING_OF_FORMATS_1_TO_3 = Tuning(1.0, 0.8, 0.48, 0.4, (0.9, 0.5), 1.25, 0.25, (2.0, 1.6), peaks_only=True)
