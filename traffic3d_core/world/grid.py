@@ -19,7 +19,7 @@ _HIT, _MISS, _MOST, _LEAST = 1.5, 1.0, 4.0, -3.0
 _OCCUPIED_FROM, _FREE_FROM = 1.0, -0.9
 _OCCUPIED_S, _FREE_S = 30.0, 5.0  # from certainty to unknown, while nothing looks there
 # What is left of a free cell's evidence, and of an occupied one's, after a frame that looks there and confirms neither.
-_FREE_DOUBT, _OCCUPIED_DOUBT = 0.5, 0.85
+_FREE_DOUBT, _OCCUPIED_DOUBT = 0.4, 0.85
 _MARGIN_M = 0.3  # around a road user, since its box is not exact
 _RANGE_M = 25.0
 _SHIFT = 4  # OpenCV's polygons take fixed-point corners
