@@ -43,7 +43,7 @@ def tiny_recipe(folder, **changes):
         "pretrained": False,
         "crop": [128, 96],
         "virtual_graphs": 8,
-        "int8_crops": 4,
+        "int8_crops": 24,
         "phases": phases,
         "sources": sources,
     }

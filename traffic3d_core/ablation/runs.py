@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -109,4 +110,4 @@ class Bench:
 
     def pipeline(self, model: Model, **settings: Any) -> Pipeline:
         """On a model as it is in memory."""
-        return Pipeline(PipelineConfig(**settings), torch_networks(model, self.device))
+        return Pipeline(PipelineConfig(**settings), dataclasses.replace(torch_networks(model, self.device), tuning=self.networks.tuning))
