@@ -49,7 +49,7 @@ class Pipeline:
         self.networks = networks or choose_networks(config)
         self.after_stage: Callable[[str], None] = lambda _: None
         """Called with each stage's name as it ends, for timing."""
-        self._exits = self.networks.architecture.points
+        self._exits = self.networks.architecture.exits_by_name
         self._governor = Governor({name: each.cost for name, each in self._exits.items()})
         self.configure(config)
 

@@ -23,7 +23,12 @@ def test_a_covered_or_dazzled_lens_is_blank_and_a_dim_street_is_not(shot, seed):
 
 @pytest.mark.parametrize(
     ("cause", "columns", "health", "keeps_cars"),
-    [("covered", 8, "ok", True), ("covered", 20, "covered", False), ("near surface", 20, "near surface", True)],
+    [
+        ("covered", 8, "ok", True),
+        ("covered", 16, "covered", True),
+        ("covered", 21, "covered", False),
+        ("near surface", 20, "near surface", True),
+    ],
 )
 def test_ground_that_is_not_seen_is_unknown(shot, camera, perfect_maps, cause, columns, health, keeps_cars):
     maps, visibility = perfect_maps(shot.labels, shot.depth_m, camera), np.zeros((5, 12, 26), np.float32)

@@ -152,7 +152,7 @@ def test_a_riders_box_takes_in_the_bicycle():
 
 def test_dyprsi_at_its_papers_size_builds_and_trains(tmp_path):
     paper = read_recipe(CONFIG / "train_dyprsi.yaml").architecture
-    assert [(e.blocks, e.vertices, e.keypoints) for e in paper.points.values()] == [
+    assert [(e.blocks, e.vertices, e.keypoints) for e in paper.exits_by_name.values()] == [
         (3, 488, "coordinates"),
         (5, 828, "coordinates"),
         (7, 1352, "heatmaps"),

@@ -110,4 +110,7 @@ class Bench:
 
     def pipeline(self, model: Model, **settings: Any) -> Pipeline:
         """On a model as it is in memory."""
-        return Pipeline(PipelineConfig(**settings), dataclasses.replace(torch_networks(model, self.device), tuning=self.networks.tuning))
+        return Pipeline(
+            PipelineConfig(**settings),
+            dataclasses.replace(torch_networks(model, self.device), tuning=self.networks.tuning),
+        )

@@ -39,7 +39,7 @@ def _only(frame: Frame, *kept: str) -> Frame | None:
 def _labels(bench: Bench) -> Variants:
     """From the pretrained encoder, on labels alone: the boundary weight, the kind of edges, none, and the UNet."""
     base = replace(
-        bench.recipe.architecture, exits=(replace(bench.recipe.architecture.points["balanced"], vertices=0),)
+        bench.recipe.architecture, exits=(replace(bench.recipe.architecture.exits_by_name["balanced"], vertices=0),)
     )
     usual = replace(bench.recipe.weights, overlap=0.0, objects=0.0, depth=0.0)
 
@@ -167,7 +167,7 @@ def _keypoints(bench: Bench) -> Variants:
         figures = bench.objects.score(scenes, ("keypoint_median_error", "keypoints_within_5_percent"))
         return figures | {"head_ms_in_torch": float(np.median(milliseconds or [0]))}
 
-    names = [name for name, each in bench.networks.architecture.points.items() if each.vertices]
+    names = [name for name, each in bench.networks.architecture.exits_by_name.items() if each.vertices]
     return {f"{name}, {kind}": partial(run, name, kind) for name in names for kind in ("coordinates", "heatmaps")}
 
 

@@ -93,9 +93,9 @@ def benchmark(
     """
     if not seconds > 0:
         raise Traffic3DError(f"--seconds must be above 0, not {seconds}")
-    frames, points = _frames(inputs, calib, fov), read_manifest(settings.model_folder).architecture.points
-    pipelines = {name: Pipeline(replace(settings, operating_point=point.name)) for name, point in points.items()}
-    if points["balanced"].vertices and not settings.meshes and settings.geometry != "paper":
+    frames, exits = _frames(inputs, calib, fov), read_manifest(settings.model_folder).architecture.exits_by_name
+    pipelines = {name: Pipeline(replace(settings, operating_point=point.name)) for name, point in exits.items()}
+    if exits["balanced"].vertices and not settings.meshes and settings.geometry != "paper":
         pipelines["balanced, with meshes"] = Pipeline(replace(settings, operating_point="balanced", meshes=True))
     others = _peers(settings.threads or default_threads(), frames[0]) if peers else {}
     if others and pipelines["balanced"].networks.takes == "pixels":

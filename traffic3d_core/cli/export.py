@@ -43,10 +43,10 @@ def export(
         from traffic3d_core.models.export import export_graph_network, export_image_network, export_vehicle_head
 
     networks = load_model(model or SHIPPED_MODEL)
-    if operating_point not in (points := networks.architecture.points):
-        raise Traffic3DError(f"{model} has no operating point {operating_point}, only {', '.join(points)}")
+    if operating_point not in (exits := networks.architecture.exits_by_name):
+        raise Traffic3DError(f"{model} has no operating point {operating_point}, only {', '.join(exits)}")
     protos = [export_image_network(networks.image, operating_point, size), export_graph_network(networks.graph)]
-    if points[operating_point].vertices:
+    if exits[operating_point].vertices:
         protos.append(export_vehicle_head(networks.vehicles[operating_point], networks.architecture.width))
     out.mkdir(parents=True, exist_ok=True)
     for path, proto in zip(paths, protos, strict=False):

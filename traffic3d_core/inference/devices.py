@@ -63,7 +63,7 @@ def accelerated(on_cpu: Networks, folder: Path, device: str) -> Networks:
     try:
         image = torch_networks(load_model(folder), device, torch.float16).image
         networks = replace(on_cpu, image=image, takes="frame", backend=f"torch on {device.upper()}, in half precision")
-        for exit_name in on_cpu.architecture.points:
+        for exit_name in on_cpu.architecture.exits_by_name:
             check_agreement(networks, on_cpu, exit_name)
     except (RuntimeError, AssertionError, OSError) as error:  # a torch without CUDA raises the second
         raise Traffic3DError(f"torch cannot use the GPU: {str(error).splitlines()[0]}") from error
@@ -73,7 +73,7 @@ def accelerated(on_cpu: Networks, folder: Path, device: str) -> Networks:
 def check_agreement(ours: Networks, theirs: Networks, exit_name: str) -> None:
     """Raise an error if two ways of running one model see the check frame differently."""
     rgb = cv2.cvtColor(cv2.imdecode(np.fromfile(_CHECK_FRAME, np.uint8), cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
-    view = View(Camera.from_fov(rgb.shape[1], rgb.shape[0], 80), ours.architecture.points[exit_name].focal_px)
+    view = View(Camera.from_fov(rgb.shape[1], rgb.shape[0], 80), ours.architecture.exits_by_name[exit_name].focal_px)
     one, other = (n.image(exit_name)((), **network_inputs(rgb, view, n.architecture, n.takes)) for n in (ours, theirs))
     faults = []
     if (same := (one["labels"] == other["labels"]).mean()) < LEAST_SAME_LABELS:

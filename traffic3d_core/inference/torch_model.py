@@ -42,7 +42,11 @@ class Model(nn.Module):
         self.image = ImageNetwork(architecture, pretrained)
         self.graph = GraphNetwork(architecture)
         self.vehicles = nn.ModuleDict(
-            {name: VehicleHead(architecture.width, each) for name, each in architecture.points.items() if each.vertices}
+            {
+                name: VehicleHead(architecture.width, each)
+                for name, each in architecture.exits_by_name.items()
+                if each.vertices
+            }
         )
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
@@ -110,7 +114,7 @@ def save_model(model: Model, manifest: Manifest, folder: Path, crops: Sequence[A
     (folder / WEIGHTS).write_bytes(save({name: value.contiguous() for name, value in weights.items()}))
     floats = {
         name: float16_weights(export_image_network(model.image, name)).SerializeToString()
-        for name in model.architecture.points
+        for name in model.architecture.exits_by_name
     }
     integers = {name: quantised(network, crops) for name, network in floats.items() if len(crops)}
     is_quantised = bool(integers) and all(is_faithful(integers[name], floats[name], crops) for name in floats)

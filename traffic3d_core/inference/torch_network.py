@@ -72,7 +72,7 @@ class FrameNetwork:
 
 def torch_networks(model: Model, device: torch.device | str, dtype: torch.dtype = torch.float32) -> Networks:
     """All of a model's. Only the image network takes `dtype`."""
-    images = {name: FrameNetwork(model, name, device, dtype) for name in model.architecture.points}
+    images = {name: FrameNetwork(model, name, device, dtype) for name in model.architecture.exits_by_name}
     heads = {name: TorchNetwork(head, device) for name, head in model.vehicles.items()}
     graph = TorchNetwork(model.graph, device)
     return Networks(model.architecture, images.__getitem__, "frame", heads.__getitem__, graph, f"torch on {device}")

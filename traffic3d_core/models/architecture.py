@@ -62,7 +62,7 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
         return self.configuration == "paper"
 
     @property
-    def points(self) -> dict[str, Exit]:
+    def exits_by_name(self) -> dict[str, Exit]:
         """The exits by name, cheapest first. The UNet has only `balanced`, and no vehicle head."""
         found: dict[str, Exit] = {each.name: each for each in sorted(self.exits, key=lambda e: (e.cost, e.blocks))}
         return {"balanced": structs.replace(found["balanced"], vertices=0)} if self.is_paper else found
@@ -70,7 +70,7 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def focal_px(self) -> float:
         """Of `balanced`. Training zooms around it."""
-        return self.points["balanced"].focal_px
+        return self.exits_by_name["balanced"].focal_px
 
 
 def upgraded(document: Any) -> Any:

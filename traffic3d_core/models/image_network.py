@@ -22,7 +22,7 @@ class ImageNetwork(nn.Module):
 
     def __init__(self, architecture: Architecture, pretrained: bool = False) -> None:
         super().__init__()
-        self.points = architecture.points
+        self.exits_by_name = architecture.exits_by_name
         self.body = UNet(architecture.width) if architecture.is_paper else MultiTaskNetwork(architecture, pretrained)
         width = self.body.label_channels
         # At stride 4, a 1×1 convolution already sees further than the paper's 3×3 does.
@@ -51,7 +51,7 @@ class UpToExit(nn.Module):
 
     def __init__(self, network: ImageNetwork, exit_name: str) -> None:
         super().__init__()
-        self.body, self._exit = network.body, network.points[exit_name]
+        self.body, self._exit = network.body, network.exits_by_name[exit_name]
         order, signs = torch.arange(layout.OBJECT_CHANNELS), torch.ones(layout.OBJECT_CHANNELS, 1, 1)
         order[layout.SIDES] = order[layout.SIDES][[2, 1, 0, 3]]
         signs[layout.HEADING][1::2] = -1

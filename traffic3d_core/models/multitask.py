@@ -95,7 +95,7 @@ class MultiTaskNetwork(nn.Module):
         super().__init__()
         width, thin, is_separable = architecture.width, self.label_channels, architecture.neck == "separable"
         widths = (width, width, width) if is_separable else (width, 2 * width, 5 * width // 2)
-        self._depths = {name: each.blocks for name, each in architecture.points.items()}
+        self._depths = {name: each.blocks for name, each in architecture.exits_by_name.items()}
         self.encoder = _encoder(architecture.encoder, pretrained)
         channels = self.encoder.feature_info.channels()
         self.detail = conv(channels[0], thin, 1)

@@ -15,6 +15,7 @@ from traffic3d_core.perception.maps import Maps
 
 _MIN_CONTRAST, _MIN_EDGE = 2.0, 12  # in grey levels; less is a covered or blinded camera
 _BLIND_CELL, _BLIND_FRAME = 0.5, 0.55  # the chance that a cell cannot be seen, and its mean over a picture
+_SURELY_BLIND = 0.75
 
 OK, COVERED, BLURRED, ROTATED, NEAR_SURFACE = VISIBILITY
 BLANK, FROZEN = "blank", "frozen"
@@ -45,7 +46,8 @@ def check_health(maps: Maps, thumbnail: Array, visibility: Array | None) -> tupl
     shares = chances.mean(axis=(1, 2))
     health = OK if shares[0] > 1 - _BLIND_FRAME else VISIBILITY[1 + shares[1:].argmax()]
     is_blind = (cv2.resize(chances[0], maps.labels.shape[::-1]) < 1 - _BLIND_CELL) | (health == ROTATED)
-    if health in (OK, NEAR_SURFACE):  # what stands there is still reported, but ground must be seen to count
+    # Ground must be seen to count. What stands is still reported, unless the camera is surely blind.
+    if health == NEAR_SURFACE or shares[0] > 1 - _SURELY_BLIND:
         return health, replace(
             maps, labels=np.where(is_blind & c.IS_GROUND[maps.labels], np.uint8(c.UNLABELLED), maps.labels)
         )

@@ -134,7 +134,7 @@ class TrainingSet:
     def warm_up(self, with_vehicles: bool) -> None:
         """Make what all workers share, so that each need not."""
         _ = self._cut_outs
-        for count in {each.vertices for each in self.recipe.architecture.points.values() if with_vehicles} - {0}:
+        for count in {each.vertices for each in self.recipe.architecture.exits_by_name.values() if with_vehicles} - {0}:
             for body in self._bodies:
                 body.wrapped(count)
 

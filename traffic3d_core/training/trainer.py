@@ -204,7 +204,7 @@ class Trainer:
             return descend
         graphed, turns = (
             GraphedStep(lambda batch, turn: descend([batch], turn), self.device),
-            len(self.recipe.architecture.points) - 1,
+            len(self.recipe.architecture.exits_by_name) - 1,
         )
         return lambda batches, step: graphed(batches[0], step % turns if phase.exits_in_turn and turns else 0)
 
@@ -222,7 +222,7 @@ class Trainer:
                 {name: batch[name].to(self.device) for name in ("rgb", "rows")}, architecture.edges
             )
             with mixed_precision(self.model.image, self.device, self.recipe.bf16):
-                self.model.image(channels, architecture.points)
+                self.model.image(channels, architecture.exits_by_name)
         for layer, momentum in zip(layers, momenta, strict=True):
             layer.momentum = momentum
 

@@ -26,7 +26,7 @@ _DEPTH_ERROR_WEIGHT = 0.03  # it only describes the depth, and must not shape th
 
 def exit_weights(recipe: Recipe, phase: Phase, step: int) -> dict[str, float]:
     """The exits that a step trains, and the weight of each one's loss."""
-    weights = {name: getattr(recipe.weights, name) for name in recipe.architecture.points}
+    weights = {name: getattr(recipe.weights, name) for name in recipe.architecture.exits_by_name}
     if phase.exits_in_turn and (others := [name for name in weights if name != "balanced"]):
         chosen = others[step % len(others)]
         return {"balanced": weights["balanced"], chosen: len(others) * weights[chosen]}
