@@ -23,6 +23,7 @@ from traffic3d_ros.messages import message_type, new
 
 GRAPH, GRID, MARKERS = (f"traffic3d/world/{name}" for name in ("scene_graph", "grid", "markers"))
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+_SIMULATED_TIME = "-p", "use_sim_time:=true"
 RIG = make_rig("two")
 
 
@@ -52,7 +53,8 @@ def free_x(client):
 
 
 def test_two_cameras_make_one_world_and_it_goes_on_when_one_dies(shot):
-    with running_node([*WORLD_COMMAND, "-p", "cameras:=front,rear"]) as client:
+    # On simulated time, so that a slow machine does not make the cameras fall silent.
+    with running_node([*WORLD_COMMAND, "-p", "cameras:=front,rear", *_SIMULATED_TIME]) as client:
         _, rear = (client.start(camera_command(each.name)) for each in RIG)
         said, clock = listen(client), iter(range(10_000))
         images = {each.name: client.advertise(f"{each.name}/image", "sensor_msgs/Image") for each in RIG}
@@ -97,12 +99,22 @@ def test_two_cameras_make_one_world_and_it_goes_on_when_one_dies(shot):
         until(["front"], "its name", lambda: said[-1][0] == ERROR and "rear is silent" in said[-1][1])
         until(["front"], "its sector", lambda: len(free_x(client)) and free_x(client).min() > 0)
         until(["front"], "its marker", lambda: "rear\nsilent" in [each.text for each in client.latest[MARKERS].markers])
-        client.wait_for("nothing to be free once the front falls silent too", lambda: not len(free_x(client)))
+        ticks, seconds = client.advertise("/clock", "rosgraph_msgs/Clock"), iter(range(100, 100_000))
+
+        def tick():
+            ticks.publish(new("rosgraph_msgs/Clock", clock=new("builtin_interfaces/Time", sec=next(seconds))))
+            return True
+
+        for _ in range(10):
+            drive(["front"], tick)
+        client.wait_for("nothing to be free once the front is silent too", lambda: tick() and not len(free_x(client)))
     assert client.process.returncode == 0
 
 
 def test_one_camera_with_a_mount_pose_takes_the_vehicles_pose_from_tf(shot):
-    with running_node([*WORLD_COMMAND, "-p", "cameras:=rear", "-p", "publish_tf:=true", "-p", "grid_m:=40"]) as client:
+    with running_node(
+        [*WORLD_COMMAND, "-p", "cameras:=rear", "-p", "publish_tf:=true", "-p", "grid_m:=40", *_SIMULATED_TIME]
+    ) as client:
         client.start(camera_command("rear", "-p", "mount_pose:=[-1.0, 0.0, 180.0]"))
         listen(client)
         images, tf = client.advertise("rear/image", "sensor_msgs/Image"), client.advertise("/tf", "tf2_msgs/TFMessage")
