@@ -77,7 +77,8 @@ def length(video: tyro.conf.Positional[Path], fov: float, frames: int = 150, fra
             path = _write(Path(folder, f"{count}.mp4"), islice(looped, count), 25)
             wall_s, cpu_s, peak_mb = _run(path, fov, *["--no-frame-files"] * (not frame_files))
             print(
-                f"{count} frames: {1e3 * wall_s / count:.1f} ms a frame ({1e3 * cpu_s / count:.1f} of CPU), {peak_mb:.0f} MB"
+                f"{count} frames: {1e3 * wall_s / count:.1f} ms a frame "
+                f"({1e3 * cpu_s / count:.1f} of CPU), {peak_mb:.0f} MB"
             )
 
 

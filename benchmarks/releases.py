@@ -79,7 +79,8 @@ def _bag_to_bag(bag: Path) -> None:
             main(["run", str(bag), "--out", out, *more])
             bag_s = time.perf_counter() - start_s
         print(
-            f"bag to bag {' '.join(more)}: {len(frames) / bag_s:.1f} frames a second, {stream_s / bag_s:.0%} of Stream's"
+            f"bag to bag {' '.join(more)}: {len(frames) / bag_s:.1f} frames a second, "
+            f"{stream_s / bag_s:.0%} of Stream's"
         )
 
 
