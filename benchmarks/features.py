@@ -18,7 +18,7 @@ import numpy as np
 import tyro
 from rclpy.serialization import serialize_message
 
-from traffic3d_core import Camera, Pipeline, PipelineConfig, Tracker
+from traffic3d_core import Camera, Pipeline, PipelineConfig, Stream
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.ground import Ground
@@ -55,7 +55,7 @@ def _cases(video: Path, calibration: Path) -> dict[str, Frames]:
 
 
 def _times(frames: Frames, config: PipelineConfig) -> dict[str, float]:
-    plain, meshing, tracker = Pipeline(config), Pipeline(replace(config, meshes=True)), Tracker()
+    plain, meshing, stream = Pipeline(config), Pipeline(replace(config, meshes=True)), Stream(config)
     header = header_message(bags.new, 0, "camera")
     found: dict[str, list[float]] = defaultdict(list)
 
@@ -66,22 +66,24 @@ def _times(frames: Frames, config: PipelineConfig) -> dict[str, float]:
 
     def for_node(topic: str, result: Result) -> None:
         message = publishable(OUTPUTS[topic], replace(result, new=new, image_header=header_message(new, 0, "camera")))
-        if not isinstance(message, bytes):
+        if not isinstance(message, bytes | None):
             serialize_message(message)
 
     def for_bag(topic: str, result: Result) -> None:
-        bags.serialize(OUTPUTS[topic].build(result))
+        if (message := OUTPUTS[topic].build(result)) is not None:
+            bags.serialize(message)
 
     for index, (rgb, camera) in enumerate(frames):
         scene = timed("scene", plain, rgb, camera)
         found["road users (a count)"].append(scene.road_users)
         timed("to_dict", scene.to_dict)
         timed("scene with meshes", meshing, rgb, camera)
-        timed("tracking", tracker.update, plain.look(rgb, camera), index / 10)
+        followed = timed("scene through a `Stream`", stream, rgb, camera, index / 10)
         for name, way in (("node", for_node), ("bag", for_bag)):
             scene, with_meshes = plain(rgb, camera), meshing(rgb, camera)
             for topic in OUTPUTS:
-                result = Result(bags.new, header, rgb, with_meshes if topic == "meshes" else scene, (0, 0, 0))
+                own = {"meshes": with_meshes, "camera_pose": followed}.get(topic, scene)
+                result = Result(bags.new, header, rgb, own, (0, 0, 0))
                 timed(f"{topic} ({name})", way, topic, result)
     return {name: float(np.median(ms[1:])) for name, ms in found.items()}
 

@@ -18,7 +18,7 @@ import numpy as np
 import tyro
 from rclpy.serialization import serialize_message
 
-from traffic3d_core import Camera, Pipeline
+from traffic3d_core import Camera, Stream
 from traffic3d_core.arrays import Array
 from traffic3d_core.io.images import read_image
 from traffic3d_core.io.messages.camera import image_message
@@ -31,12 +31,12 @@ _FOV_DEG = 81.4
 _STAMP = slice(4, 12)  # in a serialised message that begins with a header
 
 
-def _pipeline_ms(rgb: Array, period_s: float) -> float:
+def _stream_ms(rgb: Array, period_s: float) -> float:
     """With the same pauses between frames, in which caches go cold and cores sleep."""
-    pipeline, camera, times = Pipeline(), Camera.from_fov(rgb.shape[1], rgb.shape[0], _FOV_DEG), []
+    stream, camera, times = Stream(), Camera.from_fov(rgb.shape[1], rgb.shape[0], _FOV_DEG), []
     for _ in range(60):
         start_s = time.perf_counter()
-        pipeline(rgb, camera)
+        stream(rgb, camera, start_s)
         times.append(time.perf_counter() - start_s)
         time.sleep(max(0, period_s - times[-1]))
     return 1000 * float(np.median(times[10:]))
@@ -89,11 +89,11 @@ def _warm_camera(rgb: Array) -> Iterator[_Camera]:
 
 
 def main(test: Literal["latency", "loss", "overload"], image: Path, /, seconds: float = 20) -> None:
-    """latency is at half the pipeline's rate, loss at 1080p and 20 Hz, and overload at 120 Hz."""
+    """latency is at half a Stream's rate, loss at 1080p and 20 Hz, and overload at 120 Hz."""
     keep_freed_memory()
     rgb = cv2.resize(read_image(image), (1920, 1080) if test == "loss" else (1242, 375))
-    own_ms = _pipeline_ms(rgb, 0)
-    print(f"the pipeline alone: {own_ms:.1f} ms, and {_pipeline_ms(rgb, own_ms / 500):.1f} ms at half its rate")
+    own_ms = _stream_ms(rgb, 0)
+    print(f"a Stream alone: {own_ms:.1f} ms, and {_stream_ms(rgb, own_ms / 500):.1f} ms at half its rate")
     with _warm_camera(rgb) as camera:
         sent, received = camera.sent, int(camera.diagnostic("frames_received"))
         hz = {"latency": 500 / own_ms, "loss": 20, "overload": 120}[test]
