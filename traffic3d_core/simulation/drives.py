@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -75,7 +75,8 @@ def make_rig(name: RigName, heights_m: Sequence[float] = (), pitches_deg: Sequen
         if len(values) not in (0, 1, len(rig)) or not all(least <= value <= most for value in values):
             raise Traffic3DError(f"give 1 or {len(rig)} values of {field}, from {least} to {most}, not {list(values)}")
         if values:
-            rig = [replace(each, **{field: values[index % len(values)]}) for index, each in enumerate(rig)]
+            changes: list[dict[str, Any]] = [{field: values[index % len(values)]} for index in range(len(rig))]
+            rig = [replace(each, **change) for each, change in zip(rig, changes, strict=True)]
     return rig
 
 

@@ -32,7 +32,7 @@ _SURFACE = np.where(c.IS_GROUND, 0, np.where(c.IS_OBJECT | c.any_of(c.SKY, c.UNL
 
 def scale_ground(maps: Maps, factor: float) -> Maps:
     """With only the ground's depth multiplied. A network that misjudges the mount still knows a car's size."""
-    return replace(maps, depth_m=maps.depth_m * cv2.LUT(maps.labels, np.float32([factor, 1, 1])[_SURFACE]))
+    return replace(maps, depth_m=maps.depth_m * cv2.LUT(maps.labels, np.array([factor, 1, 1], np.float32)[_SURFACE]))
 
 
 class DepthFusion:

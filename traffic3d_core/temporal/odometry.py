@@ -31,7 +31,7 @@ class OdometrySteps:
         before, self._velocity = self._velocity, None
         if previous is None or self._pose is None:
             return None
-        step = np.linalg.solve(previous, self._pose)
+        step: Array = np.linalg.solve(previous, self._pose)
         if frame.odom_from_ground is not None:  # one mounting for both ends, or its noise would be motion
             step = np.linalg.solve(seen.ground.plane.pose, step @ seen.ground.plane.pose)
         velocity, turn = step[:3, 3] / seconds, np.arccos(np.clip((np.trace(step[:3, :3]) - 1) / 2, -1, 1))

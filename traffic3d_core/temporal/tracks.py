@@ -190,7 +190,8 @@ class Tracks(Table):
         # It is a bad detection or a sudden move. Both are allowed for, and the next frames tell.
         widening = np.sqrt(np.maximum(distance / _OUTLIER, 1))[:, None, None]
         is_person = (self.label == c.PERSON)[:, None, None]
-        lasting = np.where(is_person, *np.dot([_PERSON_WANDER, _WANDER], (1, ego_mps))) ** 2 * filters.outer(position)
+        person_wander, wander = np.dot([_PERSON_WANDER, _WANDER], (1, ego_mps))
+        lasting = np.where(is_person, person_wander, wander) ** 2 * filters.outer(position)
         noise = (noise * widening + lasting) * max(_FRESH_S / seconds, 1)
         state, covariance = filters.correct(
             self.state, self.covariance * np.where(is_person, 1, widening), POSITION, position, noise

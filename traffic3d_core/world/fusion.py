@@ -202,7 +202,7 @@ def _fused(seen: Sightings, is_member: Array) -> Bodies:
         *_mean(seen.velocity, seen.velocity_covariance, is_member),
     )
     is_split = (is_member.sum(axis=1) > 1) & ~(is_member & ~seen.is_cut.any(axis=1)).any(axis=1) & c.IS_VEHICLE[label]
-    for row in np.flatnonzero(is_split):
+    for row in np.flatnonzero(is_split).tolist():
         _span(bodies, row, seen[is_member[row]])
     return bodies
 

@@ -32,7 +32,7 @@ class Trajectory:
         if not self._buffer.poses:
             return False
         then_s, xyz, _ = self._buffer.poses[-1]
-        return np.linalg.norm(odom_from_base[:3, 3] - xyz) > _MAX_JUMP_M + _MAX_SPEED_MPS * abs(time_s - then_s)
+        return bool(np.linalg.norm(odom_from_base[:3, 3] - xyz) > _MAX_JUMP_M + _MAX_SPEED_MPS * abs(time_s - then_s))
 
     def forget(self) -> None:
         """Time or the odometry has jumped."""
