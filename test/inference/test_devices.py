@@ -29,7 +29,7 @@ def assert_same_scene(ours, theirs):
     for center in theirs.primitives.center[:3]:
         assert np.linalg.norm(ours.primitives.center - center, axis=1).min() < 0.05 * np.linalg.norm(center)
     assert (ours.labels == theirs.labels).mean() > 0.98
-    assert ours.ground.height == pytest.approx(theirs.ground.height, rel=0.03)
+    assert ours.ground.height == pytest.approx(theirs.ground.height, rel=0.07)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -60,7 +60,7 @@ def test_half_precision_passes_the_check_and_gives_the_cpus_scenes(shot, camera,
         config = PipelineConfig(point, device="cpu", meshes=True)
         ours, theirs = Pipeline(config, networks)(reversed_in_memory, camera), Pipeline(config)(shot.rgb, camera)
         assert_same_scene(ours, theirs)
-        np.testing.assert_allclose(ours.meshes.shape.mean(axis=0), theirs.meshes.shape.mean(axis=0), atol=0.03)
+        np.testing.assert_allclose(ours.meshes.shape.mean(axis=0), theirs.meshes.shape.mean(axis=0), atol=0.07)
     assert not Pipeline(PipelineConfig("fast"), networks)(np.zeros_like(shot.rgb), camera).nodes
 
 

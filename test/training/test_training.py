@@ -43,7 +43,7 @@ def tiny_recipe(folder, **changes):
         "pretrained": False,
         "crop": [128, 96],
         "virtual_graphs": 8,
-        "int8_crops": 24,
+        "int8_crops": 0,
         "phases": phases,
         "sources": sources,
     }
@@ -52,7 +52,8 @@ def tiny_recipe(folder, **changes):
 
 
 def test_training_from_the_shipped_weights_writes_a_model_that_runs(tmp_path, shot, camera, scene):
-    main(["train", str(tiny_recipe(tmp_path)), "--out", str(tmp_path / "model"), "--start-from", str(SHIPPED_MODEL)])
+    recipe = tiny_recipe(tmp_path, crop=[544, 288], int8_crops=8)  # tiny crops would spoil the batch statistics
+    main(["train", str(recipe), "--out", str(tmp_path / "model"), "--start-from", str(SHIPPED_MODEL)])
     tuned = Pipeline(PipelineConfig(model=tmp_path / "model", meshes=True))(shot.rgb, camera)
     assert len(tuned.meshes)
     assert 0.7 < (tuned.labels == scene.labels).mean() < 1
