@@ -82,7 +82,7 @@ def _times(frames: Frames, config: PipelineConfig) -> dict[str, float]:
         for name, way in (("node", for_node), ("bag", for_bag)):
             scene, with_meshes = plain(rgb, camera), meshing(rgb, camera)
             for topic in OUTPUTS:
-                own = {"meshes": with_meshes, "camera_pose": followed}.get(topic, scene)
+                own = {"meshes": with_meshes, "camera_pose": followed, "evidence": followed}.get(topic, scene)
                 result = Result(bags.new, header, rgb, own, (0, 0, 0))
                 timed(f"{topic} ({name})", way, topic, result)
     return {name: float(np.median(ms[1:])) for name, ms in found.items()}
