@@ -41,7 +41,7 @@ class PipelineConfig:
         "auto", "auto is CUDA where it works, and otherwise the CPU. cuda makes a GPU that fails an error."
     )
     geometry: Literal["auto", "paper"] = setting(
-        "auto", "auto is metric, unless the model gives labels only. paper is the proposal's formula, not in metres."
+        "auto", "auto gives metres. paper is the Traffic3D paper's baseline, for comparison, and is not in metres."
     )
     min_score: float = setting(0.45, "Detections that score less are left out.", (0.05, 1.0))
     points: int = setting(10_000, "The most points in a metric cloud.", (2_000, 20_000))

@@ -90,17 +90,17 @@ OUTPUTS = {
     ),
     "obstacles": Output(
         "sensor_msgs/PointCloud2",
-        "What was seen to stand, for a costmap",
+        "Points on obstacles, for marking a costmap",
         lambda r: r.cloud_of(r.seen.obstacles, r.seen.obstacle_labels),
     ),
     "free_ground": Output(
         "sensor_msgs/PointCloud2",
-        "What was seen to be free, for a costmap",
+        "Points on free ground, for clearing a costmap",
         lambda r: r.cloud_of(r.seen.free_ground, r.seen.free_ground_labels),
     ),
     "evidence": Output(
         "traffic3d_ros/Evidence",
-        "What [the world](world.md) needs of the frame",
+        "The input of [`world_node`](world.md)",
         lambda r: (
             evidence_message(r.new, r.header, Evidence.of(r.seen), r.camera_position, r.mount_pose)
             if r.seen.is_metric
