@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,4 +28,4 @@ class Table:
     @classmethod
     def join(cls: type[T], tables: Sequence[T]) -> T:
         """The rows of one or more tables, in order."""
-        return cls(*(np.concatenate([getattr(t, column.name) for t in tables]) for column in fields(cls)))
+        return cls(*(np.concatenate([getattr(t, name) for t in tables]) for name in cls.__dataclass_fields__))

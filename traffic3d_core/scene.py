@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from traffic3d_core import classes
 from traffic3d_core.arrays import Array, Table
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.geometry.poses import rigid
+from traffic3d_core.geometry.poses import quaternions, rigid
 from traffic3d_core.vehicles import keypoints, sphere
 
 FORMAT_VERSION = 1
@@ -125,7 +125,10 @@ class Node(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         """Only a tracked node has the keys of a velocity."""
-        return dict(zip(self._fields[: None if self.velocity else -3], self, strict=False))
+        return dict(zip(self._fields if self.velocity else _UNTRACKED_FIELDS, self))  # noqa: B905
+
+
+_UNTRACKED_FIELDS = Node._fields[:-3]
 
 
 class Edge(NamedTuple):
@@ -154,7 +157,8 @@ class Cloud:
         cls, nodes: Primitives, xyz: Array, row: Array, motions: Motions | None, embed: Callable[[], Array]
     ) -> Cloud:
         """From points, the row of each one's node, and a function that gives the nodes' embeddings."""
-        return cls(xyz, nodes.label.astype(np.uint8)[row], node_ids(len(nodes), motions)[row], lambda: embed()[row])
+        labels, ids = nodes.label.astype(np.uint8), node_ids(len(nodes), motions)
+        return cls(xyz, labels.take(row), ids.take(row), lambda: embed()[row])
 
     def __len__(self) -> int:
         return len(self.xyz)
@@ -215,31 +219,31 @@ class SceneGraph:
         p = self.primitives
         if not len(p):
             return []
-        orientation = Rotation.from_matrix(p.rotation).as_quat()
+        orientation = quaternions(p.rotation)
         numbers = ((p.score, 4), (p.center, 4), (p.size, 4), (orientation, 7), (p.covariance.reshape(-1, 9), 8))
         more = ((p.box_2d, 2), (p.orientation_covariance.reshape(-1, 9), 6))
         columns = [column.round(digits).tolist() for column, digits in numbers + more]
-        names = [classes.LABEL_NAMES[label] for label in p.label]
-        shapes = [classes.SHAPE_NAMES[shape] for shape in classes.SHAPES[p.label]]
-        nodes = list(map(Node, node_ids(len(p), self.motions).tolist(), names, shapes, *columns))
+        names = [classes.LABEL_NAMES[label] for label in p.label.tolist()]
+        shapes = [classes.SHAPE_NAMES[shape] for shape in classes.SHAPES[p.label].tolist()]
+        rates: list[Iterable[Any]] = [[], [], []]
         if m := self.motions:
-            rates = zip(m.velocity.round(4).tolist(), m.covariance.reshape(-1, 9).round(6).tolist(), strict=True)
-            for row, (velocity, covariance) in enumerate(rates):
-                nodes[row] = nodes[row]._replace(
-                    velocity_kind=m.kind, velocity=velocity, velocity_covariance=covariance
-                )
-        return nodes
+            rates = [[m.kind] * len(m.id), m.velocity.round(4).tolist(), m.covariance.reshape(-1, 9).round(6).tolist()]
+        rates = [chain(own, repeat(none)) for own, none in zip(rates, ("none", None, None), strict=True)]
+        return list(map(Node, node_ids(len(p), self.motions).tolist(), names, shapes, *columns, *rates))
 
     @cached_property
     def edges(self) -> list[Edge]:
         """Every relation that holds."""
+        return list(map(Edge._make, self._edge_rows()))
+
+    def _edge_rows(self) -> Iterable[tuple[int, int, str, float]]:
         r, ids = self.relations, node_ids(len(self.primitives), self.motions)
-        names = [RELATIONS[relation] for relation in r.relation.tolist()]
-        return list(map(Edge, ids[r.source].tolist(), ids[r.target].tolist(), names, r.distance.round(4).tolist()))
+        names = map(RELATIONS.__getitem__, r.relation.tolist())
+        return zip(ids[r.source].tolist(), ids[r.target].tolist(), names, r.distance.round(4).tolist(), strict=True)
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for `json.dump`."""
-        return graph_dict(self.nodes, self.edges, self.ground, self.is_metric)
+        return graph_dict(self.nodes, self._edge_rows(), self.ground, self.is_metric)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -336,12 +340,14 @@ def node_ids(count: int, motions: Motions | None) -> Array:
     return ids
 
 
-def graph_dict(nodes: list[Node], edges: list[Edge], ground: Ground | None, is_metric: bool) -> dict[str, Any]:
+def graph_dict(
+    nodes: list[Node], edges: Iterable[tuple[int, int, str, float]], ground: Ground | None, is_metric: bool
+) -> dict[str, Any]:
     """The layout of a scene's JSON."""
     return {
         "format_version": FORMAT_VERSION,
         "metric": is_metric,
         "ground": ground and {"normal": ground.normal.round(7).tolist(), "height": round(float(ground.height), 4)},
         "nodes": [node.to_dict() for node in nodes],
-        "edges": [edge._asdict() for edge in edges],
+        "edges": [{"source": a, "target": b, "relation": name, "distance": m} for a, b, name, m in edges],
     }

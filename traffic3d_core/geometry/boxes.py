@@ -13,6 +13,7 @@ _UNIT_CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 BOX_EDGES = np.array([(a, b) for a, b in itertools.combinations(range(8), 2) if a ^ b in (1, 2, 4)])
 """The twelve edges, as pairs of indices into `corners`."""
 _NEAR_M = 0.1
+_SIDE_ENDS = np.array([[(0, 1), (0, 1), (2, 1), (0, 3)], [(0, 3), (2, 1), (2, 3), (2, 3)]])
 
 
 def areas(boxes: Array) -> Array:
@@ -22,8 +23,9 @@ def areas(boxes: Array) -> Array:
 
 def intersections(a: Array, b: Array) -> Array:
     """The area that each 2D box of `a` shares with each of `b`."""
-    sides = np.maximum(np.minimum(a[:, None, 2:], b[None, :, 2:]) - np.maximum(a[:, None, :2], b[None, :, :2]), 0)
-    return sides[..., 0] * sides[..., 1]
+    a, b = a.T[..., None], np.ascontiguousarray(b.T)[:, None]  # NumPy is several times slower over rows of two
+    width, height = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
+    return width * height
 
 
 def covered(a: Array, b: Array) -> Array:
@@ -39,14 +41,12 @@ def ious(a: Array, b: Array) -> Array:
 
 def clip(boxes: Array, camera: Camera) -> Array:
     """2D boxes cut to the image."""
-    return np.clip(boxes, 0, (camera.width - 1, camera.height - 1) * 2)
+    return np.minimum(np.maximum(boxes, 0), (camera.width - 1, camera.height - 1) * 2)
 
 
 def side_middles(boxes: Array) -> Array:
     """N×4×2. A rounded thing touches its 2D box there, so these carry the box into another image."""
-    x0, y0, x1, y1 = boxes.T
-    x, y = (x0 + x1) / 2, (y0 + y1) / 2
-    return np.stack([x0, y, x, y0, x1, y, x, y1], axis=1).reshape(-1, 4, 2)
+    return (boxes[:, _SIDE_ENDS[0]] + boxes[:, _SIDE_ENDS[1]]) / 2
 
 
 def entry_depths(rays: Array, center: Array, size: Array, rotation: Array) -> Array:

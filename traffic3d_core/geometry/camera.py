@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
@@ -87,6 +87,11 @@ class Camera:
     def matrix(self) -> Array:
         """The 3×3 matrix K."""
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
+
+    @cached_property
+    def inverse_matrix(self) -> Array:
+        """From pixels to rays, if there is no distortion."""
+        return np.linalg.inv(self.matrix)
 
     @lru_cache(maxsize=64)  # noqa: B019 (cameras are small, and equal by value)
     def resized(self, width: int, height: int) -> Camera:

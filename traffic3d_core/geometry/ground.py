@@ -6,15 +6,19 @@ camera, x forward, y left and z up. The optical frame has z forward, x right and
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import cv2
 import numpy as np
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.poses import rigid
 
 _MIN_POINTS = 60
+# A turn about z is the sum of these, times its cosine, its sine and 1.
+_TURN = np.array([np.diag([1.0, 1, 0]), [(0, -1, 0), (1, 0, 0), (0, 0, 0)], np.diag([0, 0, 1])])
 _SUREST_M = 15.0
 _MAX_TILT_COS = 0.5  # 60 degrees between the normal and the camera's up
 
@@ -37,8 +41,8 @@ class Ground:
     @cached_property
     def camera_from_ground(self) -> Array:
         """The rotation whose columns are forward, left and up in the optical frame."""
-        x, y, z = self.normal
-        level = np.hypot(x, y)
+        x, y, z = self.normal.tolist()
+        level = math.hypot(x, y)
         return np.array([[-x * z / level, y / level, x], [-y * z / level, -x / level, y], [level, 0.0, z]])
 
     @property
@@ -69,12 +73,12 @@ class Ground:
 
     def rotations(self, yaw: Array) -> Array:
         """Optical-frame rotations (N×3×3) of upright things, turned left from forward by `yaw`."""
-        turn = np.zeros((len(yaw), 3, 3))
-        turn[:, 0, 0] = turn[:, 1, 1] = np.cos(yaw)
-        turn[:, 1, 0] = np.sin(yaw)
-        turn[:, 0, 1] = -turn[:, 1, 0]
-        turn[:, 2, 2] = 1
-        return self.camera_from_ground @ turn
+        cos_and_sin = np.exp(1j * np.asarray(yaw, np.float64)).view(np.float64).reshape(-1, 2)
+        return (cos_and_sin @ self._turning[:2] + self._turning[2]).reshape(-1, 3, 3)
+
+    @cached_property
+    def _turning(self) -> Array:
+        return (self.camera_from_ground @ _TURN).reshape(3, 9)
 
     def azimuths(self, directions: Array) -> Array:
         """How far left of forward each optical-frame direction points, on the ground plane."""
@@ -93,10 +97,10 @@ def fit_ground(rays: Array, depth_m: Array) -> Ground | None:
     # Most pixels show the bare road just ahead, where a network has least to go by.
     weights = prior = (np.minimum(depth_m, _SUREST_M) / _SUREST_M) ** 2
     for _ in range(4):
-        normal_matrix = (points * weights) @ points.T
+        normal_matrix = (weighted := points * weights) @ points.T
         # The ridge holds the roll level where the visible road is too narrow to show it.
         normal_matrix.flat[::4] += 0.1 * weights.sum(), 1e-9, 1e-9
-        plane = np.linalg.solve(normal_matrix, points @ weights)
+        plane = cv2.solve(normal_matrix, np.add.reduce(weighted, axis=1, keepdims=True))[1][:, 0]
         weights = prior / (1 + ((plane @ points - 1) / 0.06) ** 2)
-    height = 1 / float(np.linalg.norm(plane))
+    height = 1 / (math.hypot(*plane) or math.inf)
     return Ground(-plane * height, height) if plane[1] * height > _MAX_TILT_COS and height > 0.05 else None

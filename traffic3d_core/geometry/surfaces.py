@@ -15,7 +15,7 @@ from traffic3d_core.arrays import Array, Table
 from traffic3d_core.classes import Shape
 
 _SQUARE, _DISC, _TUBE, _FUNNEL = range(4)
-_TEMPLATE_POINTS = 1 << 14
+_TEMPLATE_POINTS, _AREA_FACTORS = 1 << 14, np.array([1, np.pi / 4, 2 * np.pi, np.pi])
 _FLAT = np.diag([1.0, 1.0, 0.0])
 _FACES = [(np.roll(_FLAT, axis + 1, axis=0), side * np.eye(3)[axis]) for axis in range(3) for side in (-0.5, 0.5)]
 _UP, _MIDDLE = np.array([0, 0, 0.5]), np.zeros(3)
@@ -64,21 +64,21 @@ class Patches(Table):
     @property
     def area(self) -> Array:
         """In square metres; approximate for an elliptical tube or funnel."""
-        a, b, height = np.linalg.norm(self.matrix, axis=1).T
+        a, b, height = np.sqrt(np.einsum("nij,nij->jn", self.matrix, self.matrix))
         radius = (a + b) / 4
-        funnel = np.pi * radius * np.hypot(radius, height)
-        return np.choose(self.template, [a * b, np.pi / 4 * a * b, 2 * np.pi * radius * height, funnel])
+        curved = radius * np.hypot(radius * (self.template == _FUNNEL), height)
+        return _AREA_FACTORS[self.template] * np.where(self.template < _TUBE, a * b, curved)
 
     def sample(self, counts: Array) -> tuple[Array, Array]:
         """3×N float32 points, `counts` of them on each patch, and the owner of each."""
         index = np.arange(counts.sum()) & (_TEMPLATE_POINTS - 1)
-        index += np.repeat(self.template * _TEMPLATE_POINTS, counts)
-        unit, xyz = _templates().take(index, axis=1), np.repeat(self.origin.T.astype(np.float32), counts, axis=1)
+        index += (self.template * _TEMPLATE_POINTS).repeat(counts)
+        unit, xyz = _templates().take(index, axis=1), self.origin.T.astype(np.float32).repeat(counts, axis=1)
         for column, along in zip(self.matrix.astype(np.float32).T, unit, strict=True):
-            term = np.repeat(column, counts, axis=1)  # one at a time, and in place, so that it stays in the cache
+            term = column.repeat(counts, axis=1)  # one at a time, and in place, so that it stays in the cache
             term *= along
             xyz += term
-        return xyz, np.repeat(self.owner, counts)
+        return xyz, self.owner.repeat(counts)
 
 
 def sample_meshes(vertices: Array, faces: Array, counts: Array, up: Array) -> Array:
@@ -98,5 +98,7 @@ def sample_meshes(vertices: Array, faces: Array, counts: Array, up: Array) -> Ar
 
 def share_out(total: float | Array, weights: Array) -> Array:
     """Whole numbers in proportion to `weights` that add up to `total`, along the last axis."""
-    running = np.cumsum(weights, axis=-1, dtype=np.float64)
-    return np.diff(np.rint(running * (total / np.maximum(running[..., -1:], 1e-12))), prepend=0).astype(np.int64)
+    running = weights.cumsum(axis=-1, dtype=np.float64)
+    counts = np.rint(running * (total / np.maximum(running[..., -1:], 1e-12))).astype(np.int64)
+    counts[..., 1:] -= counts[..., :-1]
+    return counts

@@ -113,5 +113,8 @@ class View:
 
     def boxes_to_source(self, boxes: Array) -> Array:
         """2D boxes in the source's pixels, clipped."""
+        if not self.source.distortion:
+            scale = (self.source.width / self.camera.width, self.source.height / self.camera.height) * 2
+            return clip((boxes + 0.5) * scale - 0.5, self.source)
         pixels = self.source.project(self.camera.rays(side_middles(boxes)))
         return clip(np.concatenate([pixels.min(axis=1), pixels.max(axis=1)], axis=1), self.source)

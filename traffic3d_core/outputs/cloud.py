@@ -36,39 +36,36 @@ def sample_cloud(
     """
     patches = Patches.of(c.SHAPES[primitives.label], primitives.center, primitives.size, primitives.rotation)
     label = primitives.label[patches.owner]
-    is_underside = (patches.outward * primitives.rotation[patches.owner, :, 2]).sum(axis=1) < -1e-6
-    is_turned_away = (patches.outward * patches.origin).sum(axis=1) > 0
-    area = np.where(label == c.OBSTACLE, np.maximum(patches.area, _LEAST_THING_M2), patches.area)
-    weights = area * _DENSITY[label] / (np.linalg.norm(patches.origin, axis=1) + 5) ** 1.5
+    is_underside = np.einsum("ij,ij->i", patches.outward, primitives.rotation[patches.owner, :, 2]) < -1e-6
+    is_turned_away = np.einsum("ij,ij->i", patches.outward, patches.origin) > 0
+    area = np.maximum(patches.area, _LEAST_THING_M2 * (label == c.OBSTACLE))
+    weights = area * _DENSITY[label] / (np.sqrt(np.einsum("ij,ij->i", patches.origin, patches.origin)) + 5) ** 1.5
     weights[is_underside | (is_turned_away & ~c.IS_OBJECT[label])] = 0
 
     candidates = _SPARE * budget
     for _ in range(3):
-        xyz, owner = patches.sample(share_out(candidates, weights))
+        xyz, owner = patches.sample(counts := share_out(candidates, weights))
         if meshes:
             starts, ends = np.searchsorted(owner, (meshes.node, meshes.node + 1))
             up = primitives.rotation[meshes.node, :, 2]
             on_meshes = sample_meshes(meshes.vertices(primitives), meshes.faces, ends - starts, up)
             xyz[:, np.isin(owner, meshes.node)] = on_meshes
-        keep = np.flatnonzero(_is_supported(xyz, primitives.label.take(owner), maps, ground))
+        keep = _is_supported(xyz, label.astype(np.int32).repeat(counts), maps, ground).nonzero()[0]
         if len(keep) >= _MIN_POINTS or not len(keep):
             break
         candidates *= min(1.2 * _MIN_POINTS / len(keep), 5)
     if len(keep) > budget:
         keep = keep.take((np.arange(budget) * ((len(keep) - 1) / (budget - 1))).astype(np.int64))
-    return np.stack([axis.take(keep) for axis in xyz], axis=1), owner.take(keep)
+    return cv2.transpose(xyz.take(keep, axis=1)) if len(keep) else xyz.T[:0], owner.take(keep)
 
 
 def _is_supported(xyz: Array, label: Array, maps: Maps, ground: Ground | None) -> Array:
-    (x, y, z), cells = xyz, maps.cells
-    scale = 1 / np.maximum(z, np.float32(1e-3))
+    cells, plane = maps.cells, ground or Ground(np.zeros(3), 1.0)
     # One cell of unknown all round catches what falls outside the picture.
-    column = np.clip(x * scale * np.float32(cells.fx) + np.float32(cells.cx + 1.5), 0, cells.width + 1).astype(np.int32)
-    row = np.clip(y * scale * np.float32(cells.fy) + np.float32(cells.cy + 1.5), 0, cells.height + 1).astype(np.int32)
+    matrix = [(cells.fx, 0, cells.cx + 1.5), (0, cells.fy, cells.cy + 1.5), plane.normal]
+    seen = np.array(matrix, np.float32) @ xyz
+    seen[:2] /= np.maximum(xyz[2], np.float32(1e-3))
+    column, row = np.clip(seen[:2], 0, np.array([[cells.width + 1], [cells.height + 1]], np.float32)).astype(np.int32)
     padded = cv2.copyMakeBorder(maps.labels, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=c.UNLABELLED)
-    seen = padded.take(row * (cells.width + 2) + column)
-    fits = _FITS.take(label * 256 + seen)
-    if ground is None:
-        return fits
-    nx, ny, nz = ground.normal.astype(np.float32)
-    return fits & (x * nx + y * ny + z * nz > -ground.height - _BELOW_GROUND_M)
+    fits = _FITS.take(label * 256 + padded.take(row * (cells.width + 2) + column))
+    return fits & (seen[2] > -plane.height - _BELOW_GROUND_M)

@@ -26,11 +26,11 @@ def relate(primitives: Primitives, ground: Ground, support: Array) -> Relations:
     seen = (position[:, None] - position) * np.exp(-1j * ground.azimuths(primitives.rotation[:users, :, 0]))
     is_nearer = np.abs(position)[:, None] < np.abs(position)
     pairs = {
-        "on": (np.flatnonzero(support >= 0), support[support >= 0]),
+        "on": (held := (support >= 0).nonzero()[0], support[held]),
         "near": np.nonzero(between < NEAR_M),
         "ahead_of": np.nonzero((seen.real > 0) & (seen.real <= _AHEAD_M) & (np.abs(seen.imag) <= _LANE_HALF_WIDTH_M)),
         "occludes": np.nonzero(is_nearer & (covered(box_2d, box_2d).T >= _OCCLUDED_SHARE)),
     }
     source, target = np.concatenate([pairs[name] for name in RELATIONS], axis=1)
-    relation = np.repeat(np.arange(len(RELATIONS)), [len(pairs[name][0]) for name in RELATIONS])
+    relation = np.arange(len(RELATIONS)).repeat([len(pairs[name][0]) for name in RELATIONS])
     return Relations(source, target, relation, between[source, target])

@@ -19,6 +19,8 @@ def push_back(maps: Maps, tuning: Tuning) -> Maps:
 
     The network draws far things toward its usual depth, which would stand them on the open road.
     """
+    if max(tuning.max_push) == 1:
+        return maps
     max_push = np.ones(256, np.float32)
     max_push[[c.BUILDING, c.WALL, c.FENCE]], max_push[c.VEGETATION] = tuning.max_push
     below = maps.depth_m * cv2.LUT(maps.labels, _IN_FRONT)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import cv2
@@ -21,7 +22,11 @@ _SAME_OBJECT_IOU = 0.55
 _SURE_SCORE = 0.7  # such a detection stands, though its pixels are labelled our own vehicle
 _CUT_MARGIN = 0.04  # of the box's side
 _PROBES = np.array([(x, y) for x in np.linspace(0.15, 0.85, 5) for y in np.linspace(0.2, 0.8, 5)])
-_VEHICLES = np.flatnonzero(c.IS_VEHICLE)
+_OUTWARD = np.array([-1.0, -1, 1, 1])
+_EXTENTS = np.tile([(-1.0, 0), (0, -1), (1, 0), (0, 1)], 2)  # a box times this is its width and height, twice over
+_OPENING = np.ones((3, 3), np.uint8)
+_VEHICLES = slice(c.CAR - c.OBJECTS[0], c.TRAIN + 1 - c.OBJECTS[0])  # among the classes of road users
+_OWN_WEIGHT = np.where(c.IS_OBJECT, 1, 0.02)
 _IS_HUMAN = c.any_of(c.PERSON, c.RIDER)
 
 _RESCUE_RANGE_M = 22.0
@@ -52,7 +57,7 @@ def detect(maps: Maps, min_score: float, tuning: Tuning) -> Detections:
     """Every road user, best score first."""
     found = _detections(maps, *_peaks(maps, min_score, tuning))
     patches = _undetected_patches(maps, found)
-    return Detections.join([found, _detections(maps, *patches)]) if len(patches[0]) else found
+    return Detections.join([found, _detections(maps, *patches)]) if patches else found
 
 
 def probes(box_2d: Array) -> Array:
@@ -60,11 +65,17 @@ def probes(box_2d: Array) -> Array:
     return box_2d[:, None, :2] + _PROBES * (box_2d[:, None, 2:] - box_2d[:, None, :2])
 
 
+def is_hidden(pixels: Array, box_2d: Array, is_nearer: Array) -> Array:
+    """Whether each of N×K pixels lies in a box that is nearer than its own. `is_nearer` has a row for each own one."""
+    (x, y), (x0, y0, x1, y1) = pixels.transpose(2, 0, 1).copy(), box_2d.T[..., None, None]
+    return ((x >= x0) & (x <= x1) & (y >= y0) & (y <= y1) & is_nearer.T[..., None]).any(axis=0)
+
+
 def cut_sides(box_2d: Array, camera: Camera, floor_px: Array) -> Array:
     """Which sides of each box lie at the image's border, or at the row `floor_px` where the bonnet begins."""
-    x0, y0, x1, y1 = box_2d.T
-    gaps = np.stack([x0, y0, camera.width - 1 - x1, floor_px - 1 - y1], axis=1)
-    return gaps < 2 + _CUT_MARGIN * np.stack([x1 - x0, y1 - y0] * 2, axis=1)
+    gaps = (0, 0, camera.width - 1, -1) - box_2d * _OUTWARD
+    gaps[:, 3] += floor_px
+    return gaps < 2 + _CUT_MARGIN * box_2d @ _EXTENTS
 
 
 def decode_heading(values: Array) -> tuple[Array, Array]:
@@ -79,14 +90,14 @@ def _peaks(maps: Maps, min_score: float, tuning: Tuning) -> tuple[Array, Array, 
     """Label, score, box and object channels of each road user, averaged over the cells that describe it."""
     channels = maps.objects.reshape(len(maps.objects), -1)
     min_heat = _VOTING_SHARE * min_score ** (1 / min(tuning.human_score_power, tuning.score_power))
-    cells = np.flatnonzero(channels[layout.HEAT] > np.log(min_heat / (1 - min_heat)))
-    cells = cells[np.argsort(-channels[layout.HEAT, cells], kind="stable")[:_MAX_CELLS]]
-    values, (row, column) = channels[:, cells].T.astype(np.float64), np.divmod(cells, maps.objects.shape[2])
-    middle = (np.column_stack([column, row] * 2) + 0.5) * layout.OBJECT_CELL_PX - 0.5
-    votes = boxes.clip(middle + np.exp(np.minimum(values[:, layout.SIDES], 8)) * (-1, -1, 1, 1), maps.camera)
+    cells = (channels[layout.HEAT] > math.log(min_heat / (1 - min_heat))).nonzero()[0]
+    cells = cells[(-channels[layout.HEAT, cells]).argsort(kind="stable")[:_MAX_CELLS]]
+    values, (row, column) = channels.take(cells, axis=1).T.astype(np.float64), np.divmod(cells, maps.objects.shape[2])
+    middle = (np.array([column, row] * 2).T + 0.5) * layout.OBJECT_CELL_PX - 0.5
+    votes = boxes.clip(middle + np.exp(np.minimum(values[:, layout.SIDES], 8)) * _OUTWARD, maps.camera)
     heat = 1 / (1 + np.exp(-values[:, layout.HEAT]))
     kind = c.IS_VEHICLE[c.OBJECTS[0] + values[:, layout.CLASS].argmax(axis=1)]
-    rank, xywh = heat, np.hstack([votes[:, :2], votes[:, 2:] - votes[:, :2]])
+    rank, xywh = heat, np.concatenate([votes[:, :2], votes[:, 2:] - votes[:, :2]], axis=1)
     if tuning.peaks_only:
         rank = heat * (values[:, layout.HEAT] == cv2.dilate(maps.objects[layout.HEAT], None)[row, column])
     kept = cv2.dnn.NMSBoxesBatched(xywh, rank, kind.astype(np.int32), min_heat / _VOTING_SHARE, _SAME_OBJECT_IOU)
@@ -94,29 +105,31 @@ def _peaks(maps: Maps, min_score: float, tuning: Tuning) -> tuple[Array, Array, 
     weights = heat**2 * ((boxes.ious(votes[best], votes) > _VOTING_IOU) & (kind[best, None] == kind))
     weights[np.arange(len(best)), best] = heat[best] ** 2
     weights /= weights.sum(axis=1, keepdims=True)
-    box, values, score = weights @ votes, weights @ values, heat
+    box, values, heat = weights @ votes, weights @ values, heat[best]
     label = c.OBJECTS[0] + values[:, layout.CLASS].argmax(axis=1)
 
-    row, column = _cells(probes(box))
-    # A person's box takes in the room to step in, as their node does. A slim one often misses an arm or a wheel.
-    lacking = np.maximum(tuning.human_min_aspect * (box[:, 3] - box[:, 1]) - (box[:, 2] - box[:, 0]), 0)
-    box = boxes.clip(box + np.outer(lacking * _IS_HUMAN[label], (-0.5, 0, 0.5, 0)), maps.camera)
-    seen = maps.labels[row, column]
+    cell = _cells(probes(box), maps)
+    if tuning.human_min_aspect:  # a slim box often misses an arm or a wheel
+        lacking = np.maximum(tuning.human_min_aspect * (box[:, 3] - box[:, 1]) - (box[:, 2] - box[:, 0]), 0)
+        box = boxes.clip(box + np.outer(lacking * _IS_HUMAN[label], (-0.5, 0, 0.5, 0)), maps.camera)
+    seen, is_vehicle = maps.labels.take(cell), c.IS_VEHICLE[label]
     # The two heads err differently about which kind of vehicle it is, so their logits are added.
-    kinds = maps.logits[_VEHICLES[:, None, None], row, column].mean(axis=2).T
-    kinds = kinds + values[:, layout.CLASS][:, _VEHICLES - c.OBJECTS[0]]
-    label = np.where(c.IS_VEHICLE[label], _VEHICLES[kinds.argmax(axis=1)], label)
-    is_parked = (label == c.RIDER) & ~_IS_HUMAN[seen].any(axis=1) & (seen == c.BICYCLE).any(axis=1)
-    label, score = np.where(is_parked, c.BICYCLE, label), score[best] * _label_support(label, seen, tuning)
-    score **= np.where(_IS_HUMAN[label], tuning.human_score_power, tuning.score_power)
-    order = np.argsort(-score, kind="stable")
-    label, score, box, values, seen = (column[order] for column in (label, score, box, values, seen))
+    kinds = maps.logits.reshape(len(maps.logits), -1)[c.CAR : c.TRAIN + 1].take(cell, axis=1).mean(axis=2).T
+    label = np.where(is_vehicle, c.CAR + (kinds + values[:, layout.CLASS][:, _VEHICLES]).argmax(axis=1), label)
+    if len(riders := (label == c.RIDER).nonzero()[0]):  # or parked bicycles
+        label[riders[~_IS_HUMAN[seen[riders]].any(axis=1) & (seen[riders] == c.BICYCLE).any(axis=1)]] = c.BICYCLE
+    score = heat * _label_support(label, seen, tuning) if tuning.label_penalty else heat
+    score = score ** np.where(_IS_HUMAN[label], tuning.human_score_power, tuning.score_power)
 
-    same_kind = c.IS_VEHICLE[label][:, None] == c.IS_VEHICLE[label]
-    repeats = np.tril((boxes.ious(box, box) > _SAME_OBJECT_IOU) & same_kind, -1).any(axis=1)
-    on_bonnet = (((row >= maps.bonnet_row[column]).mean(axis=1) > 0.5) & (heat[best] < _SURE_SCORE))[order]
-    keep = (score >= min_score) & ~repeats & ~on_bonnet & (box[:, 2:] - box[:, :2] >= 2).all(axis=1)
-    return label[keep], score[keep], box[keep], values[keep]
+    order = (-score).argsort(kind="stable")
+    rank = order.argsort()
+    is_same = (boxes.ious(box, box) > _SAME_OBJECT_IOU) & (is_vehicle[:, None] == is_vehicle) & (rank < rank[:, None])
+    keep = (score >= min_score) & ~is_same.any(axis=1) & (box[:, 2:] - box[:, :2] >= 2).all(axis=1)
+    if maps.bonnet_row.min() < len(maps.labels):
+        row, column = np.divmod(cell, maps.labels.shape[1])
+        keep &= ((row >= maps.bonnet_row[column]).mean(axis=1) <= 0.5) | (heat >= _SURE_SCORE)
+    order = order[keep[order]]
+    return label[order], score[order], box[order], values[order]
 
 
 def _label_support(label: Array, seen: Array, tuning: Tuning) -> Array:
@@ -126,20 +139,19 @@ def _label_support(label: Array, seen: Array, tuning: Tuning) -> Array:
     return 1 - tuning.label_penalty * np.maximum(1 - filled / np.where(is_vehicle, *tuning.usual_fill), 0)
 
 
-def _undetected_patches(maps: Maps, found: Detections) -> tuple[Array, Array, Array, Array]:
+def _undetected_patches(maps: Maps, found: Detections) -> tuple[Array, Array, Array, Array] | None:
     """Like `_peaks`, for sizeable near patches of road-user pixels outside every box of their kind."""
     labels, box_list, values = [], [], []
-    near = maps.depth_m < _RESCUE_RANGE_M
+    near = (maps.depth_m < _RESCUE_RANGE_M).view(np.uint8)
+    explained = (found.box_2d + 0.1 * found.box_2d @ _EXTENTS * _OUTWARD) / layout.CELL_PX + 0.5 * _OUTWARD
+    explained = np.rint(np.maximum(explained, 0)).astype(int)
     for is_kind, min_area_m2, min_height_m in _RESCUED:
         mask = cv2.LUT(maps.labels, is_kind.view(np.uint8)) & near
-        explained = found.box_2d[is_kind[found.label]] / layout.CELL_PX
-        margin = 0.1 * np.tile(explained[:, 2:] - explained[:, :2], 2) + 0.5
-        for x0, y0, x1, y1 in np.rint(np.maximum(explained + margin * (-1, -1, 1, 1), 0)).astype(int).tolist():
+        for x0, y0, x1, y1 in explained[is_kind[found.label]].tolist():
             mask[y0:y1, x0:x1] = 0
-        mask = cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-        if not cv2.countNonZero(mask):
+        if not np.count_nonzero(mask) or not np.count_nonzero(mask := cv2.erode(mask, _OPENING)):
             continue
-        _, patches, stats, _ = cv2.connectedComponentsWithStats(mask, connectivity=4)
+        _, patches, stats, _ = cv2.connectedComponentsWithStats(cv2.dilate(mask, _OPENING), connectivity=4)
         for patch, (x, y, width, height, area) in enumerate(stats.tolist()[1:], start=1):
             row, column = np.nonzero(patches[y : y + height, x : x + width] == patch)
             row, column = row + y, column + x
@@ -150,25 +162,27 @@ def _undetected_patches(maps: Maps, found: Detections) -> tuple[Array, Array, Ar
                 labels.append(np.bincount(maps.labels[row, column]).argmax())
                 box_list.append(np.array([x, y, x + width, y + height]) * layout.CELL_PX - 0.5)
                 values.append(candidates[:, candidates[layout.HEAT].argmax()])
-    box = boxes.clip(np.reshape(box_list, (-1, 4)), maps.camera)
+    if not labels:
+        return None
+    box = boxes.clip(np.array(box_list), maps.camera)
     return np.array(labels, np.int64), np.full(len(box), _RESCUE_SCORE), box, np.array(values)
 
 
-def _cells(pixels: Array) -> tuple[Array, Array]:
+def _cells(pixels: Array, maps: Maps) -> Array:
+    """Their flat indices."""
     cell = (pixels / layout.CELL_PX).astype(np.int64)
-    return cell[..., 1], cell[..., 0]
+    return cell[..., 1] * maps.labels.shape[1] + cell[..., 0]
 
 
 def _detections(maps: Maps, label: Array, score: Array, box: Array, values: Array) -> Detections:
     heading, clarity = decode_heading(values[:, layout.HEADING])
-    size = c.TYPICAL_SIZES_M[label] * np.exp(np.clip(values[:, layout.SIZE], -0.7, 0.7))
+    size = c.TYPICAL_SIZES_M[label] * np.exp(np.minimum(np.maximum(values[:, layout.SIZE], -0.7), 0.7))
 
     pixels = probes(box)
-    cells = _cells(pixels)
-    inside = ((pixels[:, :, None] >= box[:, :2]) & (pixels[:, :, None] <= box[:, 2:])).all(axis=3)
-    hidden = (inside & (box[:, 3] > box[:, None, 3])[:, None]).any(axis=2)  # a box that ends lower is nearer
-    weight = np.where(c.IS_OBJECT[maps.labels[cells]], 1, 0.02) * np.where(hidden, 0.05, 1)
-    depth_m = np.exp((np.log(maps.depth_m[cells]) * weight).sum(axis=1) / weight.sum(axis=1))
-    flip_chance = np.clip((1 - clarity) / 2, 0.02, 0.5)  # the mean of cos a is 1 less twice that chance
-    floor_px = maps.bonnet_row[cells[1]].min(axis=1) * layout.CELL_PX
+    cell = _cells(pixels, maps)
+    hidden = is_hidden(pixels, box, box[:, 3] > box[:, None, 3])  # a box that ends lower is nearer
+    weight = _OWN_WEIGHT.take(maps.labels.take(cell)) * (1 - 0.95 * hidden)
+    depth_m = np.exp((np.log(maps.depth_m.take(cell)) * weight).sum(axis=1) / weight.sum(axis=1))
+    flip_chance = np.maximum((1 - clarity) / 2, 0.02)  # the mean of cos a is 1 less twice that chance
+    floor_px = maps.bonnet_row[cell % maps.labels.shape[1]].min(axis=1) * layout.CELL_PX
     return Detections(label, score, box, cut_sides(box, maps.camera, floor_px), heading, size, depth_m, flip_chance)

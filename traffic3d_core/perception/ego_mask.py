@@ -18,8 +18,9 @@ def find_bonnet(labels: Array) -> Array:
     way down: half of it will do.
     """
     rows, columns = labels.shape
-    if not (shown := np.flatnonzero((is_ours := labels == c.BONNET).any(axis=1))).size:
+    is_ours = labels == c.BONNET
+    if np.count_nonzero(is_ours) <= _SMOOTHING_CELLS // 2 and not is_ours[:, [0, -1]].any():
         return np.full(columns, rows)
-    lead = np.cumsum(2 * is_ours[shown[0] :][::-1].view(np.int8) - 1, axis=0, dtype=np.int16)
+    lead = np.cumsum(2 * is_ours[is_ours.argmax() // columns :][::-1].view(np.int8) - 1, axis=0, dtype=np.int16)
     height = np.where(lead.max(axis=0) > 0, lead.argmax(axis=0) + 1, 0)
     return rows - cv2.medianBlur(np.minimum(height, 255).astype(np.uint8)[None], _SMOOTHING_CELLS)[0].astype(np.int64)

@@ -8,13 +8,14 @@ import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
-from traffic3d_core.models.layout import CUE_COLUMNS
+from traffic3d_core.models.layout import CUE_COLUMNS, GEOMETRY_COLUMNS
 from traffic3d_core.perception.ground import GroundEstimate
 from traffic3d_core.perception.lift import cue_rows
 from traffic3d_core.scene import Primitives
 
 NEAR_M = 5.0
 _NEIGHBOURS = 6
+_KNOWN_LABELS = np.where(c.any_of(c.OBSTACLE), c.WALL, np.arange(256))  # the network knows only the 19 classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,18 +30,18 @@ class Graph:
     @classmethod
     def of(cls, label: Array, center: Array, rest: list[Array], links: Array) -> Graph:
         """From each node's centre and its other columns, and an adjacency matrix."""
-        source, target = np.nonzero(links)
-        offset = center[source] - center[target]
-        distance = np.linalg.norm(offset, axis=1)
-        edge_attr = np.column_stack([distance, distance < NEAR_M / 2, offset]).astype(np.float32)
-        return cls(label, np.column_stack([center, *rest]).astype(np.float32), np.stack([source, target]), edge_attr)
+        edge_index = np.array(links.nonzero())
+        offset = center[edge_index[0]] - center[edge_index[1]]
+        distance = np.sqrt(np.add.reduce(offset * offset, axis=1, keepdims=True))
+        edge_attr = np.concatenate([distance, distance < NEAR_M / 2, offset], axis=1, dtype=np.float32)
+        return cls(label, np.concatenate([center, *rest], axis=1, dtype=np.float32), edge_index, edge_attr)
 
 
 def distances(points: Array) -> Array:
     """Between each pair of points, and infinite from a point to itself."""
-    squares = sum((axis[:, None] - axis) ** 2 for axis in points.T)
-    between = np.sqrt(squares)
-    np.fill_diagonal(between, np.inf)
+    axes = np.ascontiguousarray(points.T)
+    between = np.sqrt(np.add.reduce(np.square(axes[:, :, None] - axes[:, None])))
+    between.flat[:: len(points) + 1] = np.inf
     return between
 
 
@@ -51,16 +52,15 @@ def metric_graph(primitives: Primitives, cues: Array, ground: GroundEstimate) ->
     ground, which gets them from all. Static nodes send none to road users, so corrections are the same without them.
     """
     p, plane, users = primitives, ground.plane, len(cues)
-    center = np.vstack([plane.to_ground(p.center), np.zeros(3)])
-    half_yaw = np.append(plane.azimuths(p.rotation[:, :, 0]), 0) / 2
-    wxyz = np.column_stack([np.cos(half_yaw), np.zeros((len(center), 2)), np.sin(half_yaw)])
-    all_cues = np.vstack([cues, np.zeros((len(p) - users, CUE_COLUMNS)), cue_rows(1, ground, is_ground=1)])
+    rows = np.zeros((len(p) + 1, GEOMETRY_COLUMNS + CUE_COLUMNS))
+    half_yaw = plane.azimuths(p.rotation[:, :, 0]) / 2
+    rows[:-1, :3], rows[:-1, 3:6], rows[-1, 6] = plane.to_ground(p.center), p.size, 1
+    rows[:-1, 6], rows[:-1, 9] = np.cos(half_yaw), np.sin(half_yaw)
+    rows[:users, GEOMETRY_COLUMNS:], rows[-1:, GEOMETRY_COLUMNS:] = cues, cue_rows(1, ground, is_ground=1)
 
-    between = distances(center)
-    links = np.zeros(between.shape, bool)
-    nearest = np.argsort(between[:users, :users], axis=0)[: min(_NEIGHBOURS, users - 1)]
-    links[nearest, np.arange(users)] = True
-    links[:, users:-1] = between[:, users:-1] < NEAR_M
+    between = distances(rows[:, :3])
+    links = between < NEAR_M
+    links[:, :users] = links[:, -1] = False
+    links[between[:users, :users].argsort(axis=0)[: min(_NEIGHBOURS, users - 1)], np.arange(users)] = True
     links[-1, :-1] = links[:users, -1] = True
-    label = np.where(p.label == c.OBSTACLE, c.WALL, p.label)  # the network knows only the 19 classes
-    return Graph.of(np.append(label, c.ROAD), center, [np.vstack([p.size, np.zeros(3)]), wxyz, all_cues], links)
+    return Graph.of(_KNOWN_LABELS[np.concatenate([p.label, [c.ROAD]])], rows[:, :3], [rows[:, 3:]], links)

@@ -35,7 +35,7 @@ def estimate_ground(maps: Maps) -> tuple[GroundEstimate, Maps]:
     """The ground, and the maps with their depth scaled to a known mount height."""
     mount_height_m = maps.camera.mount_height_m
     depth_m = maps.depth_m[::2, ::4]
-    row, column = np.nonzero(_IS_PAVED[maps.labels[::2, ::4]] & (depth_m < _MAX_DEPTH_M))
+    row, column = np.nonzero(_IS_PAVED.take(maps.labels[::2, ::4]) & (depth_m < _MAX_DEPTH_M))
     plane = fit_ground(maps.cell_rays(2 * row, 4 * column), depth_m[row, column])
     if plane is None:
         level = Ground.from_mounting(mount_height_m or ASSUMED_HEIGHT_M)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from traffic3d_core import classes as c
@@ -28,6 +30,8 @@ CUES = [
 ]
 """The columns of evidence that the graph network reads for each node."""
 _CUE_ROW = np.dtype(CUES)
+_NORMALS = np.array([[(1.0, 0, 0), (0, 1, 0), (-1, 0, 0), (0, -1, 0), (0, 0, 0), (0, 0, 1), (1, 0, 0)]])
+_SIDE_NOISE = np.array([(0.05, 0, 0.05, 0), (0, 0, 0, 0), (0, 0.04, 0, 0.04)])  # from the length and the height
 
 
 def lift(found: Detections, ground: GroundEstimate, camera: Camera) -> tuple[Primitives, Array]:
@@ -38,12 +42,11 @@ def lift(found: Detections, ground: GroundEstimate, camera: Camera) -> tuple[Pri
     its near surface at the network's depth, and lies roughly on the ray through its middle.
     """
     count, plane, size = len(found), ground.plane, found.size
-    low, high = camera.rays(found.box_2d[:, :2]), camera.rays(found.box_2d[:, 2:])
+    low, high = camera.rays(found.box_2d.reshape(-1, 2, 2)).transpose(1, 0, 2)
     ray, span = (low + high) / 2, (high - low)[:, :2]
     rotation = plane.rotations(found.heading + plane.azimuths(ray))
 
-    normals = np.zeros((count, 7, 3))
-    normals[:, [0, 1, 2, 3, 5, 6], [0, 1, 0, 1, 2, 0]] = 1, 1, -1, -1, 1, 1
+    normals = _NORMALS.repeat(count, axis=0)
     normals[:, :2, 2], normals[:, 2:4, 2], normals[:, 6, 2] = -low[:, :2], high[:, :2], -ray[:, 0]
     normals[:, 4] = plane.normal
     offsets = (np.abs(normals @ rotation) @ size[..., None])[..., 0] / 2
@@ -54,7 +57,7 @@ def lift(found: Detections, ground: GroundEstimate, camera: Camera) -> tuple[Pri
     by_height = size[:, 2] / span[:, 1] + to_centre
     rough = np.where(found.cut[:, 1] | found.cut[:, 3], offsets[:, 5], np.sqrt(by_height * offsets[:, 5]))
     noise = np.empty((count, 7))
-    noise[:, :4] = rough[:, None] * _SIDE_NOISE_PX / camera.fy + np.tile(size[:, [0, 2]] * (0.05, 0.04), 2)
+    noise[:, :4] = rough[:, None] * (_SIDE_NOISE_PX / camera.fy) + size @ _SIDE_NOISE
     noise[:, :4][found.cut] = np.inf
     noise[:, 4] = 0.1 + 0.015 * rough if ground.is_seen else 1 + 0.2 * rough
     noise[:, 5], noise[:, 6] = _DEPTH_NOISE * rough + 0.2, size[:, 0] + 0.1 * rough
@@ -71,11 +74,11 @@ def lift(found: Detections, ground: GroundEstimate, camera: Camera) -> tuple[Pri
         count,
         ground,
         residuals=30 * ((normals @ center[..., None])[..., 0] - offsets) / (z[:, None] + 3),
-        log_depth_ratios=5 * np.log(np.column_stack([by_height, offsets[:, 5], by_ground]) / z[:, None]),
+        log_depth_ratios=5 * np.log(np.array([by_height, offsets[:, 5], by_ground]) / z).T,
         log_size_ratios=5 * np.log(size / c.TYPICAL_SIZES_M[found.label]),
         log_box_sides=np.log(span) + 2,
         log_depth=np.log(z / 20),
-        heading_axis=np.column_stack([np.cos(2 * found.heading), np.sin(2 * found.heading)]),
+        heading_axis=np.exp(2j * found.heading).view(np.float64).reshape(-1, 2),
         cut_sides=found.cut,
         score=found.score,
         occlusion=overlap.max(axis=1, initial=0),
@@ -87,7 +90,7 @@ def lift(found: Detections, ground: GroundEstimate, camera: Camera) -> tuple[Pri
 def cue_rows(count: int, ground: GroundEstimate, **values: Array | float) -> Array:
     """`count` rows of CUES, with the ground's and these values, and zero in the other columns."""
     cues = np.zeros(count, _CUE_ROW)
-    cues["log_height"] = 3 * np.log(ground.plane.height / 1.6)
+    cues["log_height"] = 3 * math.log(ground.plane.height / 1.6)
     cues["ground_is_seen"], cues["height_is_known"] = ground.is_seen, ground.is_measured
     for name, value in values.items():
         cues[name] = value

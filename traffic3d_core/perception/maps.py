@@ -40,23 +40,23 @@ class Maps:
     def from_network(cls, outputs: Mapping[str, Array], camera: Camera, tuning: Tuning) -> Maps:
         """From the network's outputs for one image."""
         labels, logits = outputs["labels"], outputs["logits"]
-        error = np.full(labels.shape, tuning.depth_error, np.float32)
         if "objects" not in outputs:
-            return cls(
-                camera, labels, logits, np.nan * error, error, np.zeros(0), np.full(labels.shape[1], len(labels))
-            )
+            unknown = np.full(labels.shape, np.nan, np.float32)
+            return cls(camera, labels, logits, unknown, unknown, np.zeros(0), np.full(labels.shape[1], len(labels)))
         bonnet_row = find_bonnet(labels)
-        is_bonnet = np.arange(len(labels))[:, None] >= bonnet_row
-        if (elsewhere := (labels == c.BONNET) & ~is_bonnet).any():  # it may be a near vehicle, and must not be lost
-            labels[elsewhere] = logits[: c.BONNET, elsewhere].argmax(axis=0)
+        if (top := bonnet_row.min()) < len(labels):
+            labels[top:][np.arange(top, len(labels))[:, None] >= bonnet_row] = c.UNLABELLED
+        if len(elsewhere := (labels.ravel() == c.BONNET).nonzero()[0]):  # it may be a near vehicle
+            labels.put(elsewhere, logits[: c.BONNET].reshape(c.BONNET, -1).take(elsewhere, axis=1).argmax(axis=0))
         if len(logits) > c.OBSTACLE and tuning.obstacle_margin:
             best = np.maximum(np.maximum(logits[c.ROAD], logits[c.SIDEWALK]), logits[c.TERRAIN])
             labels[c.IS_GROUND.take(labels) & (logits[c.OBSTACLE] + tuning.obstacle_margin > best)] = c.OBSTACLE
-        labels[is_bonnet] = c.UNLABELLED
         depth_m = np.exp(outputs["log_pixel_m"]) * np.float32(camera.fy)
         if "log_depth_error" in outputs:  # the network's own is of its training frames, and misses a scale that is off
             own = np.exp(2 * outputs["log_depth_error"])
             error = cv2.resize(np.sqrt(own + np.float32(tuning.depth_error**2)), labels.shape[::-1])
+        else:
+            error = np.full(labels.shape, tuning.depth_error, np.float32)
         return cls(camera, labels, logits, depth_m, error, outputs["objects"], bonnet_row, 1.0, tuning.free_margin)
 
     @cached_property
@@ -66,11 +66,12 @@ class Maps:
 
     def cell_rays(self, row: Array, column: Array) -> Array:
         """The N×3 rays of cells."""
-        return self.cells.rays(np.stack([column, row], axis=-1))
+        cells = self.cells
+        return np.array([(column - cells.cx) / cells.fx, (row - cells.cy) / cells.fy, np.ones_like(row)]).T
 
     def confidence(self, row: Array, column: Array) -> Array:
         """The probability of the label at each of these cells."""
-        logits = self.logits[:, row, column]
+        logits = self.logits.reshape(len(self.logits), -1).take(row * self.labels.shape[1] + column, axis=1)
         return 1 / np.exp(logits - logits.max(axis=0)).sum(axis=0)
 
     def scaled(self, factor: float) -> Maps:

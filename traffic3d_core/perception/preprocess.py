@@ -26,30 +26,33 @@ def network_inputs(rgb: Array, view: View, architecture: Architecture, takes: st
         return {"frame": rgb, "view": view, "rows": rows}
     grey = cv2.cvtColor(rgb := view.resample(rgb), cv2.COLOR_RGB2GRAY)
     if takes == "pixels":
-        channels = _as_bytes(view, rgb, rows, edge_confidence(grey, architecture.edges))
+        channels = _as_bytes(view, rgb, rows, *edge_confidence(grey, architecture.edges))
     else:
         channels = five_channels(rgb, rows, architecture.edges)
     return {takes: channels[None], "thumbnail": halve(halve(halve(grey)))[None]}
 
 
-def _gradient(grey: Array, scale: float) -> Array:
-    gx, gy = (cv2.Sobel(grey, cv2.CV_32F, *order, scale=scale) for order in ((1, 0), (0, 1)))
-    gx *= gx  # not cv2.magnitude, whose last bit depends on where the arrays lie in memory
-    gx += np.square(gy, out=gy)
-    return np.sqrt(gx, out=gx)
+def _gradient(grey: Array) -> Array:
+    depth = cv2.CV_16S if grey.dtype == np.uint8 else cv2.CV_32F
+    gx, gy = (cv2.Sobel(grey, depth, *order) for order in ((1, 0), (0, 1)))
+    # Not cv2.magnitude, whose last bit depends on where the arrays lie in memory.
+    squared = cv2.multiply(gx, gx, dtype=cv2.CV_32F)
+    squared += cv2.multiply(gy, gy, dtype=cv2.CV_32F)
+    return np.sqrt(squared, out=squared)
 
 
-def edge_confidence(grey: Array, method: EdgeMethod) -> Array:
-    """C in [0, 1]. Sobel: |∇I| over its maximum. Canny: two soft thresholds on |∇I|, after a blur of σ = 1."""
+def edge_confidence(grey: Array, method: EdgeMethod) -> tuple[Array, float]:
+    """C in [0, 1], as an image and a factor on it.
+
+    Sobel: |∇I| over its maximum. Canny: two soft thresholds on |∇I|, after a blur of σ = 1.
+    """
     if method == "none":
-        return np.zeros(grey.shape, np.float32)
+        return np.zeros(grey.shape, np.float32), 1
     if method == "sobel":
-        magnitude = _gradient(grey, 1)
-        magnitude *= 1 / max(float(magnitude.max()), 1)
-        return magnitude
-    magnitude = _gradient(cv2.GaussianBlur(grey.astype(np.float32), (5, 5), 1.0), 1 / 255)
+        return (magnitude := _gradient(grey)), 1 / max(float(magnitude.max()), 1)
+    magnitude = _gradient(cv2.GaussianBlur(grey.astype(np.float32), (5, 5), 1.0)) / 255
     soft = [weight / (1 + np.exp(CANNY_SHARPNESS * (level - magnitude))) for level, weight in CANNY_WEIGHTS.items()]
-    return soft[0] + soft[1]
+    return soft[0] + soft[1], 1
 
 
 def calibrated_rows(camera: Camera) -> Array:
@@ -71,7 +74,7 @@ def five_channels(rgb: Array, rows: Array, edges: EdgeMethod) -> Array:
     for channel, plane in zip(channels, cv2.split(rgb), strict=False):
         np.multiply(plane, np.float32(1 / 255), out=channel, dtype=np.float32)
     channels[3] = rows.astype(np.float32)[:, None]
-    channels[4] = edge_confidence(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), edges)
+    channels[4] = np.multiply(*edge_confidence(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), edges))
     return channels
 
 
@@ -80,13 +83,13 @@ class _ByteImage(threading.local):
 
     view: View | None = None
 
-    def __call__(self, view: View, rgb: Array, rows: Array, edges: Array) -> Array:
+    def __call__(self, view: View, rgb: Array, rows: Array, edges: Array, factor: float) -> Array:
         if view is not self.view:
             self.view, self.rgba = view, np.empty((*edges.shape, 4), np.uint8)
             fixed = np.rint(255 * bytes_from_channels(np.outer(rows, [0, 0, 0, 1, 0]))).astype(np.uint8)
             self.pixels = np.repeat(fixed[:, None], rgb.shape[1], axis=1)
         cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA, self.rgba)
-        cv2.insertChannel(cv2.convertScaleAbs(edges, alpha=255), self.rgba, 3)
+        cv2.insertChannel(cv2.convertScaleAbs(edges, alpha=255 * factor), self.rgba, 3)
         cv2.insertChannel(self.rgba.view(np.int32), self.pixels.view(np.int32), 0)
         return self.pixels
 

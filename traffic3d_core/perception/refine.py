@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -15,17 +16,18 @@ from traffic3d_core.perception.ground import GroundEstimate
 from traffic3d_core.perception.tuning import Tuning
 from traffic3d_core.scene import Primitives
 
-_RANGE_OFFSET_M = 3.0  # errors grow with range, but do not vanish at the camera
+_LEAST, _MOST = np.array([[-0.9], [-7]]), np.array([[0.9], [0]])
+RANGE_OFFSET_M = 3.0  # errors grow with range, but do not vanish at the camera
 
 
 def sight_axes(center: Array, ground: Ground) -> Array:
     """N×3×3, whose columns run along the line of sight, to its left and up, each as long as the range."""
     x, y, z = (center @ ground.camera_from_ground).T
     level = np.maximum(np.hypot(x, y), 1e-12)
-    distance, axes = np.hypot(level, z), np.empty((len(center), 3, 3))
+    distance = np.hypot(level, z)
     cos, sin, rise, run = x / level, y / level, z / distance, level / distance
-    axes.T[:] = [[cos * run, sin * run, rise], [-sin, cos, 0 * sin], [-cos * rise, -sin * rise, run]]
-    return ground.camera_from_ground @ axes * (distance + _RANGE_OFFSET_M)[:, None, None]
+    axes = np.array([[cos * run, sin * run, rise], [-sin, cos, 0 * sin], [-cos * rise, -sin * rise, run]])
+    return ground.camera_from_ground @ (axes * (distance + RANGE_OFFSET_M)).T
 
 
 def sight_covariance(axes: Array, deviation: Array) -> Array:
@@ -44,20 +46,22 @@ def refine(
         raise Traffic3DError("the networks gave numbers that are not finite")
     # Far from anything that it was trained on, the network must still leave boxes that are boxes.
     halves = outputs.astype(np.float64).reshape(len(outputs), 2, -1)
-    correction, log_deviation = halves[:, 0].clip(-0.9, 0.9), halves[:, 1].clip(-7, 0)
+    correction, log_deviation = np.minimum(np.maximum(halves, _LEAST), _MOST).transpose(1, 0, 2)
     before = after = ground.plane
     if ground.is_seen:
         normal = before.camera_from_ground @ (*correction[-1, layout.TILT], 1)
-        factor = 1 if ground.is_measured else float(np.exp(correction[-1, layout.LIFT]))
-        after = Ground(normal / np.linalg.norm(normal), before.height * factor)
+        factor = 1 if ground.is_measured else math.exp(correction[-1, layout.LIFT])
+        after = Ground(normal / math.hypot(*normal), before.height * factor)
     axes = sight_axes(objects.center, before)
-    refined = replace(
-        objects,
-        center=objects.center + (axes @ correction[:-1, layout.SHIFT, None])[..., 0],
-        size=objects.size * np.exp(correction[:-1, layout.RESIZE]),
-        rotation=after.rotations(before.azimuths(objects.rotation[:, :, 0]) + correction[:-1, layout.TURN]),
-        covariance=sight_covariance(axes, tuning.deviation_factor * np.exp(log_deviation[:-1, layout.SHIFT])),
-        heading_variance=objects.heading_variance + np.exp(2 * log_deviation[:-1, layout.TURN]),
+    refined = Primitives(
+        objects.label,
+        objects.score,
+        objects.center + (axes @ correction[:-1, layout.SHIFT, None])[..., 0],
+        objects.size * np.exp(correction[:-1, layout.RESIZE]),
+        after.rotations(before.azimuths(objects.rotation[:, :, 0]) + correction[:-1, layout.TURN]),
+        sight_covariance(axes, tuning.deviation_factor * np.exp(log_deviation[:-1, layout.SHIFT])),
+        objects.box_2d,
+        objects.heading_variance + np.exp(2 * log_deviation[:-1, layout.TURN]),
     )
     return refined, replace(ground, plane=after)
 

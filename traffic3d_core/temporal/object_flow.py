@@ -8,6 +8,7 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry import boxes
 from traffic3d_core.models.layout import CELL_PX
+from traffic3d_core.perception.detect import is_hidden
 from traffic3d_core.perception.observation import Observation
 from traffic3d_core.temporal.flow import Flow
 from traffic3d_core.temporal.visual_step import cell_rays, whitened_constraints
@@ -25,10 +26,9 @@ def object_shifts(seen: Observation, flow: Flow, step: Array) -> tuple[Array, Ar
     pixels = box[:, None, :2] + _PROBES * (box[:, None, 2:] - box[:, None, :2])
     column, row = (pixels / CELL_PX).astype(np.int64).transpose(2, 0, 1)
     cell = row * labels.shape[1] + column
-    is_inside = ((pixels[:, :, None] >= box[:, :2]) & (pixels[:, :, None] <= box[:, 2:])).all(axis=3)
-    is_hidden = (is_inside & (objects.center[:, 2] < objects.center[:, None, 2])[:, None]).any(axis=2)
+    hidden = is_hidden(pixels, box, objects.center[:, 2] < objects.center[:, None, 2])
     label = labels.take(cell)
-    is_own = c.IS_OBJECT[label] & (c.IS_VEHICLE[label] == c.IS_VEHICLE[objects.label, None]) & ~is_hidden
+    is_own = c.IS_OBJECT[label] & (c.IS_VEHICLE[label] == c.IS_VEHICLE[objects.label, None]) & ~hidden
     samples = np.minimum(boxes.areas(box) * 0.35 / CELL_PX**2 / _CELLS_PER_SAMPLE, _MAX_SAMPLES)
 
     rays, constraint = cell_rays(flow, cell), whitened_constraints(flow, cell)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from traffic3d_core.arrays import Array
-from traffic3d_core.geometry.poses import rigid
+from traffic3d_core.geometry.poses import quaternions, rigid
 from traffic3d_core.io.messages import New
 
 
@@ -49,7 +49,7 @@ def pose(new: New, xyz: Sequence[float], xyzw: Sequence[float]) -> Any:
 
 def transform_message(new: New, header: Any, child_frame: str, rotation: Array, translation: Array) -> Any:
     """A TransformStamped, from the child's axes and origin in the header's frame."""
-    quaternion = _quaternion(new, Rotation.from_matrix(rotation).as_quat().tolist())
+    quaternion = _quaternion(new, quaternions(rotation)[0].tolist())
     transform = new("geometry_msgs/Transform", translation=vector(new, translation.tolist()), rotation=quaternion)
     return new("geometry_msgs/TransformStamped", header=header, child_frame_id=child_frame, transform=transform)
 
