@@ -234,16 +234,17 @@ class SceneGraph:
     @cached_property
     def edges(self) -> list[Edge]:
         """Every relation that holds."""
-        return list(map(Edge._make, self._edge_rows()))
+        return list(map(Edge._make, self.edge_rows()))
 
-    def _edge_rows(self) -> Iterable[tuple[int, int, str, float]]:
+    def edge_rows(self) -> Iterable[tuple[int, int, str, float]]:
+        """The fields of each of the `edges`, which is quicker where they are only passed on."""
         r, ids = self.relations, node_ids(len(self.primitives), self.motions)
         names = map(RELATIONS.__getitem__, r.relation.tolist())
         return zip(ids[r.source].tolist(), ids[r.target].tolist(), names, r.distance.round(4).tolist(), strict=True)
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for `json.dump`."""
-        return graph_dict(self.nodes, self._edge_rows(), self.ground, self.is_metric)
+        return graph_dict(self.nodes, self.edge_rows(), self.ground, self.is_metric)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -6,6 +6,7 @@ from traffic3d_core import Camera
 from traffic3d_core.classes import Shape
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.ground import Ground, fit_ground
+from traffic3d_core.geometry.poses import quaternions
 from traffic3d_core.geometry.surfaces import Patches, share_out
 
 
@@ -14,6 +15,11 @@ def test_the_ground_frame_is_forward_left_up():
     np.testing.assert_allclose(ground.to_ground(np.array([2.0, 0.5, 10.0])), [10, -2, 1])
     driving_away = Rotation.from_matrix(ground.rotations(np.zeros(1))[0])
     assert driving_away.approx_equal(Rotation.from_quat([0.5, -0.5, 0.5, 0.5]))
+
+
+def test_quaternions_are_scipys_with_half_turns_too():
+    turns = Rotation.concatenate([Rotation.random(200, 0), Rotation.from_rotvec(np.pi * np.eye(3))]).as_matrix()
+    np.testing.assert_allclose(quaternions(turns), Rotation.from_matrix(turns).as_quat(), atol=1e-12)
 
 
 def test_a_camera_pitched_down_looks_at_the_road():

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from traffic3d_core.arrays import Array
-from traffic3d_core.geometry.poses import PoseBuffer
+from traffic3d_core.geometry.poses import PoseBuffer, quaternions
 from traffic3d_core.world.evidence import Evidence
 
 _MAX_SPEED_MPS, _MAX_JUMP_M = 70.0, 2.0
@@ -63,5 +62,5 @@ class Trajectory:
         self.source, self._axis = source, axis
         if not self._buffer.poses or time_s > self._buffer.poses[-1][0]:
             self.odom_from_base = pose
-            self._buffer.add(time_s, pose[:3, 3].tolist(), Rotation.from_matrix(pose[:3, :3]).as_quat().tolist())
+            self._buffer.add(time_s, pose[:3, 3].tolist(), quaternions(pose[:3, :3])[0].tolist())
         return pose

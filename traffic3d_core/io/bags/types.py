@@ -74,5 +74,5 @@ def serialize(message: Any) -> tuple[str, memoryview]:
     """A message's type and its CDR bytes."""
     if isinstance(message, Bulk):
         kind, data = serialize(message.message)
-        return kind, memoryview(message.expand(data))
+        return kind, memoryview(message.expand(bytes(data)))
     return message.__msgtype__, typestore().serialize_cdr(message, message.__msgtype__)

@@ -1,10 +1,10 @@
-"""A Marker's points, written from an array. As Point objects, ten meshes would take longer than the whole pipeline."""
+"""Long lists in a message, written straight to CDR. As Point objects, ten meshes would outlast the whole pipeline."""
 
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.io.messages import New
@@ -19,17 +19,21 @@ def stand_in(new: New) -> list[Any]:
     return [vector(new, _STAND_IN, "Point")]
 
 
-@dataclass(frozen=True, eq=False)
-class Bulk:
-    """A message with stand-ins, and the N×3 points for each in order."""
+class Bulk(NamedTuple):
+    """A message with stand-ins, and the function from its CDR to that of the whole message."""
 
     message: Any
-    points: list[Array]
+    expand: Callable[[bytes], bytes]
 
-    def expand(self, serialised: bytes | memoryview) -> bytes:
-        """The whole message's CDR, from that of `message`. Points are 24 bytes, so what follows stays aligned."""
-        first, *rests = bytes(serialised).split(_SERIALISED)
+
+def with_points(message: Any, points: list[Array]) -> Bulk:
+    """The N×3 points for each of its stand-ins, in order. Points are 24 bytes, so what follows stays aligned."""
+
+    def expand(serialised: bytes) -> bytes:
+        first, *rests = serialised.split(_SERIALISED)
         parts = [first]
-        for xyz, rest in zip(self.points, rests, strict=True):
+        for xyz, rest in zip(points, rests, strict=True):
             parts += [struct.pack("=I", len(xyz)), xyz.astype("=f8", copy=False).tobytes(), rest]
         return b"".join(parts)
+
+    return Bulk(message, expand)

@@ -12,7 +12,7 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry import boxes
 from traffic3d_core.io.messages import New
-from traffic3d_core.io.messages.bulk import Bulk, stand_in
+from traffic3d_core.io.messages.bulk import Bulk, stand_in, with_points
 from traffic3d_core.io.messages.transforms import pose, vector
 from traffic3d_core.scene import RELATIONS, Meshes, Node, Scene, SceneGraph
 from traffic3d_core.world.evidence import view_box
@@ -147,7 +147,7 @@ class Drawing:
 
     def message(self) -> Bulk:
         """The MarkerArray."""
-        return Bulk(self._new("visualization_msgs/MarkerArray", markers=self._markers), self._points)
+        return with_points(self._new("visualization_msgs/MarkerArray", markers=self._markers), self._points)
 
 
 def markers_message(new: New, header: Any, scene: Scene) -> Bulk:

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.ground import Ground
-from traffic3d_core.geometry.poses import PoseBuffer, rigid
+from traffic3d_core.geometry.poses import PoseBuffer, quaternions, rigid
 from traffic3d_core.io.messages import New
 from traffic3d_core.io.messages.camera import CameraFrame
 from traffic3d_core.io.messages.transforms import components, look_up, matrix, pose, stamp_ns, vector
@@ -32,9 +32,7 @@ MADE_OPTICAL = "_as_optical"
 
 def odometry_message(new: New, header: Any, child_frame: str, parent_from_child: Array) -> Any:
     """An Odometry with a 4×4 pose, and no velocity."""
-    at = pose(
-        new, parent_from_child[:3, 3].tolist(), Rotation.from_matrix(parent_from_child[:3, :3]).as_quat().tolist()
-    )
+    at = pose(new, parent_from_child[:3, 3].tolist(), quaternions(parent_from_child[:3, :3])[0].tolist())
     placed = new("geometry_msgs/PoseWithCovariance", pose=at)
     return new("nav_msgs/Odometry", header=header, child_frame_id=child_frame, pose=placed)
 
