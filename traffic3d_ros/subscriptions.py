@@ -13,15 +13,25 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.io.bags.types import full_name, typestore
 from traffic3d_core.io.messages.image_stream import IMAGE_TYPES
-from traffic3d_ros.messages import message_type
+from traffic3d_ros.messages import message_type, new
 from traffic3d_ros.parameters import given_parameters
 
+_IMAGE = "sensor_msgs/Image"
 _POLICIES: dict[str, dict[str, Any]] = {
     "reliability": {"reliable": ReliabilityPolicy.RELIABLE, "best_effort": ReliabilityPolicy.BEST_EFFORT},
     "durability": {"transient_local": DurabilityPolicy.TRANSIENT_LOCAL, "volatile": DurabilityPolicy.VOLATILE},
 }
 """For each, the stronger choice first. A subscriber that asks for it does not match a publisher of the weaker."""
+
+
+def _image(data: bytes) -> Any:
+    """With its pixels left where they are. rclpy would copy them twice, even for a frame that is then dropped."""
+    image: Any = typestore().deserialize_cdr(data, full_name(_IMAGE))
+    stamp = new("builtin_interfaces/Time", sec=image.header.stamp.sec, nanosec=image.header.stamp.nanosec)
+    image.header = new("std_msgs/Header", stamp=stamp, frame_id=image.header.frame_id)
+    return image
 
 
 def qos_overrides(node: Node, topic: str) -> dict[str, Any]:
@@ -84,7 +94,9 @@ class FollowingSubscription:
         held = self._subscription
         if not held or (held.msg_type, held.qos_profile) != (message_class, qos):
             self.close()
-            self._subscription = self._node.create_subscription(message_class, self.topic, self._callback, qos)
+            is_raw = kind == _IMAGE
+            callback = (lambda data: self._callback(_image(data))) if is_raw else self._callback
+            self._subscription = self._node.create_subscription(message_class, self.topic, callback, qos, raw=is_raw)
 
     def close(self) -> None:
         """Unsubscribe, until the next `update`."""
