@@ -27,7 +27,7 @@ from traffic3d_core.io.inputs import find_files, read_frames
 from traffic3d_core.pipeline import Pipeline
 
 _MAX_FRAMES = 50
-_UNET, _PAIR = "the paper's UNet alone", "SegFormer-B0 + Depth Anything V2-S"
+_UNET, _PAIR = "the paper's UNet alone", "SegFormer-B0 + Depth Anything V2-S, int8"
 _SHORT = {_UNET: "the UNet", _PAIR: "the pair"}
 _KITTI_LIKE = Camera(1242, 375, 721.5, 721.5, 609.6, 172.9)
 
@@ -62,7 +62,7 @@ def _peers(threads: int, frame: tuple[Array, Camera]) -> dict[str, Callable[[], 
 
 
 def _in_float32(settings: PipelineConfig) -> Pipeline:
-    """`balanced` in the peers' precision."""
+    """`balanced` in the UNet's precision."""
     from traffic3d_core.inference.torch_model import load_model
     from traffic3d_core.models.export import export_image_network
 
@@ -119,6 +119,6 @@ def benchmark(
         f"{len(frames)} {'given' if inputs else 'simulated'} frames of {camera.width}x{camera.height}, "
         f"with {vehicles:.1f} vehicles on average",
         table,
-        "The peers are in float32 at about 256x832, with untrained weights, which time the same.\n" * bool(others),
+        "The UNet is in float32. The peers see about 256x832, with untrained weights.\n" * bool(others),
         stages,
     )

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
+import onnx
 import torch
+from onnxruntime import quantization
 from torch import Tensor, nn
 
 from traffic3d_core.arrays import Array
@@ -38,22 +44,38 @@ class _Head(nn.Module):
         return {"found": found.argmax(1) if self._output == "logits" else found}
 
 
+def _in_int8(proto: onnx.ModelProto, pixels: Array) -> bytes:
+    """Convolutions by measured ranges, and matrix products by their own: the fastest of ONNX Runtime's ways here."""
+    del proto.graph.value_info[:]
+    frames = iter([{"pixels": pixels}])
+    reader = SimpleNamespace(get_next=lambda: next(frames, None))
+    with TemporaryDirectory() as folder:
+        path, form = Path(folder, "peer.onnx"), quantization.QuantFormat.QOperator
+        logging.disable(logging.WARNING)  # of its advice to simplify the model, which the export has done
+        quantization.quantize_static(
+            proto, path, reader, form, ["Conv", "Relu"], activation_type=quantization.QuantType.QUInt8
+        )
+        quantization.quantize_dynamic(path, path, ["MatMul"])
+        logging.disable(logging.NOTSET)
+        return path.read_bytes()
+
+
 def segformer_and_depth_anything(threads: int, rgb: Array, camera: Camera) -> Callable[[], object]:
-    """SegFormer-B0, Depth Anything V2-Small and back-projection: a labelled cloud, and no objects or graph."""
+    """SegFormer-B0 and Depth Anything V2-Small in int8, and back-projection: a labelled cloud, and no objects."""
     import transformers
 
     labeller = transformers.SegformerForSemanticSegmentation(transformers.SegformerConfig(num_labels=len(NAMES)))
     ranger = transformers.DepthAnythingForDepthEstimation(transformers.DepthAnythingConfig())
     networks = []
     for head, size in ((_Head(labeller, "logits"), _SIZE), (_Head(ranger, "predicted_depth"), _DEPTH_SIZE)):
-        proto = exported(head, {"pixels": torch.zeros(1, 3, *size[::-1])}, None)
-        networks.append((OnnxNetwork(proto.SerializeToString(), threads), size))
+        pixels = cv2.dnn.blobFromImage(rgb, 1 / 255, size)
+        proto = exported(head, {"pixels": torch.from_numpy(pixels)}, None)
+        networks.append((OnnxNetwork(_in_int8(proto, pixels), threads), size))
     rays = camera.resized(*_DEPTH_SIZE).pixel_rays().astype(np.float32)
 
     def cloud() -> tuple[Array, Array]:
         labels, depth = (net(pixels=cv2.dnn.blobFromImage(rgb, 1 / 255, size))["found"][0] for net, size in networks)
-        return rays * depth[..., None], cv2.resize(
-            labels.astype(np.uint8), _DEPTH_SIZE, interpolation=cv2.INTER_NEAREST
-        )
+        labels = cv2.resize(labels.astype(np.uint8), _DEPTH_SIZE, interpolation=cv2.INTER_NEAREST)
+        return rays * depth[..., None], labels
 
     return cloud
