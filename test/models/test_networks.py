@@ -7,7 +7,7 @@ import torch
 
 from traffic3d_core.inference.manifest import SHIPPED_MODEL
 from traffic3d_core.inference.torch_model import Model, load_model
-from traffic3d_core.models.architecture import Architecture
+from traffic3d_core.models.architecture import Architecture, Exit
 from traffic3d_core.models.bifpn import BiFPNBlock
 from traffic3d_core.models.edge_sage import EdgeAwareSAGEConv
 from traffic3d_core.models.image_network import UpToExit
@@ -60,3 +60,22 @@ def test_the_shipped_model_is_within_its_budgets():
     assert count(model) < 10e6
     assert count(model.graph) < 500e3
     assert sum(path.stat().st_size for path in SHIPPED_MODEL.rglob("*")) < 30e6
+
+
+def test_full_heads_start_where_the_separable_ones_that_they_inherit_are():
+    old, new = Model(Architecture()).eval(), Model(Architecture(heads="full")).eval()
+    new.inherit(old)
+    channels = torch.rand(1, 5, 64, 96)
+    before, after = (model.image(channels, ["fast"])["fast"] for model in (old, new))
+    assert count(new.image) > count(old.image)
+    for name in ("objects", "log_pixel_m"):
+        torch.testing.assert_close(after[name], before[name], atol=1e-5, rtol=1e-4)
+
+
+def test_a_shared_exit_runs_balanceds_heads_and_has_none_of_its_own():
+    network = Model(Architecture(exits=(Exit("fast", 3, 400, shared=True), Exit("balanced", 3)))).image.eval()
+    assert list(network.body.exits) == ["balanced"]
+    channels = torch.rand(1, 5, 64, 64)
+    torch.testing.assert_close(*(UpToExit(network, name)(channels) for name in ("fast", "balanced")))
+    with pytest.raises(ValueError, match="as many blocks"):
+        Architecture(exits=(Exit("fast", 2, shared=True), Exit("balanced", 3)))

@@ -1,6 +1,7 @@
 from dataclasses import replace
 from functools import partial
 
+import cv2
 import numpy as np
 import pytest
 
@@ -11,10 +12,13 @@ import torch
 
 from traffic3d_core import classes as c
 from traffic3d_core.datasets.frame import Annotations
+from traffic3d_core.geometry import boxes
+from traffic3d_core.inference.manifest import SHIPPED_MODEL
 from traffic3d_core.training.examples import load_example, teacher_file
 from traffic3d_core.training.supervision.object_targets import ray_headings
 from traffic3d_core.training.teachers import dense_teacher, mask_teacher
 from traffic3d_core.training.teachers.heading_teacher import HeadingTeacher, clear_rows
+from traffic3d_core.training.teachers.start_teacher import StartTeacher
 
 CPU = torch.device("cpu")
 
@@ -42,7 +46,7 @@ def taught(tmp_path, frame, shot):
 
 def test_the_heading_teacher_gives_back_the_headings_that_it_was_fitted_on(small_encoder, shot, camera):
     known, teacher = shot.objects[clear_rows(shot.objects)], HeadingTeacher("small", CPU)
-    crops, true = teacher.crops(shot.rgb, known.box_2d), ray_headings(known, camera)
+    crops, true = teacher.crops(shot.rgb.view, known.box_2d), ray_headings(known, camera)
     teacher.fit([(crops, torch.from_numpy(known.label), torch.from_numpy(true))])
     for pictures, wanted in ((crops, true), (crops.flip(2), -true)):
         said = teacher(pictures, known.label)[:, 0]
@@ -91,9 +95,12 @@ def test_a_truck_that_the_teacher_takes_for_a_van_is_a_car_unless_it_stands_too_
 def test_boxes_name_vehicles_and_the_bonnet_is_filled_to_the_bottom(taught):
     labels = np.full((384, 832), c.ROAD, np.uint8)
     labels[200:260, 300:400], labels[320:350] = c.CAR, c.BONNET
+    labels[100:140, 300:400], labels[100:140, 600:700] = c.CAR, c.BICYCLE
     example = taught(Annotations.from_boxes([c.BUS, c.TRUCK], [[300, 200, 399, 259], [500, 200, 599, 259]]), labels)
     assert (example.labels[102:128, 152:198] == c.BUS).all()
     assert (example.labels[102:128, 252:298] == c.UNLABELLED).all()  # the teacher missed it, so that is no road
+    assert (example.labels[50:70, 150:200] == c.UNLABELLED).all()  # no box bears it out
+    assert (example.labels[50:70, 300:350] == c.BICYCLE).all()
     assert (example.labels[161:] == c.BONNET).all()
 
 
@@ -107,3 +114,13 @@ def test_a_tiles_mask_lands_on_its_road_user(frame, shot):
     np.testing.assert_allclose(
         2 * np.array([column.min(), row.min(), column.max(), row.max()]), shot.objects.box_2d[rows[0]], atol=3
     )
+
+
+def test_the_start_model_labels_a_frame_in_the_frames_own_pixels(shot, camera):
+    labels, log_pixel_m, found = StartTeacher(SHIPPED_MODEL)(shot.rgb, camera)
+    true = cv2.resize(shot.labels, labels.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    assert (labels == true)[labels <= c.BICYCLE].mean() > 0.85
+    assert c.OBSTACLE not in labels
+    true_m = cv2.resize(shot.depth_m, log_pixel_m.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    assert np.median(np.abs(log_pixel_m - np.log(true_m / camera.fy))[true_m < 30]) < 0.2
+    assert boxes.ious(found[:2, 2:], shot.objects.box_2d).max(axis=1).min() > 0.7

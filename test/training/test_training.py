@@ -36,8 +36,8 @@ CONFIG = Path(__file__).parents[2] / "config"
 def tiny_recipe(folder, **changes):
     phases = {name: {"steps": 2, "batch": 2, "lr": "1e-5"} for name in ("segmentation", "edges", "graph", "joint")}
     sources = [{"name": "simulation", "layout": "simulation", "frames": 2, "terms": "ours"}]
-    neck = read_manifest(SHIPPED_MODEL).architecture.neck
-    one_exit = {"neck": neck, "exits": [{"name": "balanced", "blocks": 3, "focal_px": 576, "vertices": 828}]}
+    shipped = read_manifest(SHIPPED_MODEL).architecture
+    one_exit = {"heads": shipped.heads, "exits": [{"name": "balanced", "blocks": 3, "focal_px": 576, "vertices": 828}]}
     recipe = {
         "architecture": one_exit,
         "pretrained": False,
@@ -73,9 +73,10 @@ def test_the_paper_configuration_trains_and_runs(tmp_path, shot, camera):
     assert scene.cloud.features.shape == (512 * len(scene.nodes), 64)
 
 
-def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
+@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, optimiser):
     monkeypatch.setattr(trainer, "_CHECKPOINT_S", 0)
-    recipe = read_recipe(tiny_recipe(tmp_path, architecture={"graph": "gatv2"}, crop=[320, 256]))
+    recipe = read_recipe(tiny_recipe(tmp_path, architecture={"graph": "gatv2"}, crop=[320, 256], optimiser=optimiser))
     unbroken = trainer.Trainer(recipe, None, tmp_path / "a", CPU)
     before = {name: value.clone() for name, value in unbroken.model.state_dict().items()}
     assert len(list(unbroken.steps(QUIET))) == 8

@@ -25,10 +25,12 @@ from traffic3d_core.models.export import (
 )
 from traffic3d_core.models.graph_network import GraphNetwork
 from traffic3d_core.models.image_network import ImageNetwork
+from traffic3d_core.models.layers import Separable
 from traffic3d_core.models.vehicle_head import VehicleHead
 
 _FORMAT_1_HEADS = re.compile(r"^image\.body\.(?=label_head|label_detail|classifier|object_head|depth_head)")
 _VISIBILITY_HEAD = "image.body.visibility_head."
+_DEPTH_BIAS = "depth_head.fine.1.bias"
 _FORMAT_4_LAYERS = re.compile(r"\.(classifier|depth_head\.fine\.1|visibility_head\.2)\.(weight|bias)$")
 _FORMAT_4_BIASES = {"classifier": -8.0, "depth_head": -5.0, "visibility_head": 3.0}
 
@@ -68,14 +70,22 @@ class Model(nn.Module):
         return weights
 
     def inherit(self, other: Model) -> None:
-        """Take every weight that fits. An exit that the other lacks starts as its `balanced`."""
-        theirs, found = other.state_dict(), {}
+        """Take every weight that fits. An exit that the other lacks starts as its `balanced`, and a full
+        convolution as the separable one in its place.
+        """
+        theirs, found, parts = other.state_dict(), {}, dict(self.named_modules())
+        for name, layer in other.named_modules():
+            if isinstance(layer, Separable) and name in parts and not isinstance(parts[name], Separable):
+                theirs |= {f"{name}.{key}": value for key, value in layer.as_full().items()}
         for name, ours in self.state_dict().items():
             value = theirs.get(name, theirs.get(re.sub(r"\.exits\.\w+\.", ".exits.balanced.", name)))
             if value is not None and value.shape == ours.shape:
                 found[name] = value
         if not theirs.get(f"{_VISIBILITY_HEAD}2.weight", torch.zeros(1)).any():  # from zeros, it learns one cause alone
             found = {name: value for name, value in found.items() if not name.startswith(_VISIBILITY_HEAD)}
+        for name, ours in self.state_dict().items():
+            if name.endswith(_DEPTH_BIAS) and name in found and not found[name.replace("bias", "weight")][1].any():
+                found[name] = torch.stack([found[name][0], ours[1]])  # the constant error of a model that has none
         self.load_state_dict(found, strict=False)
 
     def blend(self, other: Model, share: float) -> None:

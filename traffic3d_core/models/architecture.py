@@ -25,6 +25,13 @@ class Exit(Struct, frozen=True, forbid_unknown_fields=True):
     vertices: Literal[0, 488, 828, 1352] = 0
     """Of its vehicle meshes. At 0 it has no vehicle head."""
     keypoints: Literal["coordinates", "heatmaps"] = "coordinates"
+    shared: bool = False
+    """It has no label, object or depth head of its own, and runs `balanced`'s at its own focal length."""
+
+    @property
+    def heads(self) -> str:
+        """The exit whose heads it runs."""
+        return "balanced" if self.shared else self.name
 
     @property
     def cost(self) -> float:
@@ -45,6 +52,8 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     graph: GraphKind = "hybrid"
     neck: Literal["separable", "residual"] = "separable"
     """`separable` is EfficientDet's BiFPN. `residual` has full convolutions, and is wider at the coarser levels."""
+    heads: Literal["separable", "full"] = "separable"
+    """The heads' convolutions at stride 8."""
     exits: tuple[Exit, ...] = (
         Exit("fast", 2, 410.0, vertices=488),
         Exit("balanced", 3, 576.0, vertices=828),
@@ -55,6 +64,8 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
         names = [each.name for each in self.exits]
         if "balanced" not in names or len(set(names)) < len(names):
             raise ValueError("exits must have different names, and one must be balanced")
+        if any(each.shared and each.blocks != self.exits[names.index("balanced")].blocks for each in self.exits):
+            raise ValueError("a shared exit must have as many blocks as balanced")
 
     @property
     def is_paper(self) -> bool:

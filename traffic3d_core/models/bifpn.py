@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from traffic3d_core.models.layers import conv, separable
+from traffic3d_core.models.layers import Separable, conv
 
 
 class _Weight(nn.Module):
@@ -34,9 +34,9 @@ class BiFPNBlock(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.weights = nn.ModuleList(_Weight(width) for _ in range(5))
-        self.between = separable(width, width)
-        self.fine = separable(width, width)
-        self.middle = separable(width, width)
+        self.between = Separable(width, width)
+        self.fine = Separable(width, width)
+        self.middle = Separable(width, width)
         self.coarse = conv(width, width)  # cheap at this size, and it learns more than a separable one
 
     def forward(self, fine: Tensor, middle: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor, Tensor]:

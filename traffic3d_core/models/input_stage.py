@@ -60,4 +60,5 @@ def five_channels(image: Tensor, grey: Tensor, rows: Tensor, method: EdgeMethod)
         magnitude = _gradient(blurred) / 255
         soft = [weight * (CANNY_SHARPNESS * (magnitude - level)).sigmoid() for level, weight in CANNY_WEIGHTS.items()]
         edges = soft[0] + soft[1]
-    return torch.cat([image / 255, rows[..., None, :, None].expand_as(grey), edges], 1)
+    planes = (image / 255, rows[..., None, :, None].expand_as(grey), edges)
+    return torch.cat([each.permute(0, 2, 3, 1) for each in planes], 3).permute(0, 3, 1, 2)  # channels last

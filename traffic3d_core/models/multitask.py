@@ -16,7 +16,7 @@ from traffic3d_core.classes import OBSTACLE
 from traffic3d_core.models import layout
 from traffic3d_core.models.architecture import Architecture
 from traffic3d_core.models.bifpn import BiFPNBlock, ResidualBlock
-from traffic3d_core.models.layers import conv, separable
+from traffic3d_core.models.layers import Separable, conv
 
 _VISIBILITY_WIDTH = 48
 
@@ -53,14 +53,17 @@ class _ExitHeads(nn.Module):
     def __init__(self, architecture: Architecture, widths: tuple[int, int, int], thin: int) -> None:
         super().__init__()
         width, self._is_separable = widths[0], architecture.neck == "separable"
-        layer = separable if self._is_separable else conv
+        layer = Separable if self._is_separable else conv
+        first, second = (conv, conv) if architecture.heads == "full" else (layer, Separable)
+        # Bilinear upsampling takes a tenth of the network's time in int8, and the convolution after it can smooth.
+        self._upsampling = "bilinear" if first is Separable else "nearest"
         middle = partial(conv, widths[1], width, 3 if self._is_separable else 1)
-        self.label_head = _Head(middle(), layer(width, thin))
+        self.label_head = _Head(middle(), first(width, thin))
         self.label_detail = layer(thin, thin)
         self.classifier = nn.Conv2d(thin, OBSTACLE + 1, 1)
         objects, depth = nn.Conv2d(width, layout.OBJECT_CHANNELS, 1), nn.Conv2d(thin, 2, 1)
-        self.object_head = _Head(middle(), layer(width, width), separable(width, width), objects)
-        self.depth_head = _Head(middle(), layer(width, thin), depth)
+        self.object_head = _Head(middle(), first(width, width), second(width, width), objects)
+        self.depth_head = _Head(middle(), first(width, thin), depth)
         with torch.no_grad():
             for last in (objects, depth):
                 last.weight *= 0.1
@@ -72,8 +75,7 @@ class _ExitHeads(nn.Module):
     def forward(self, detail: Tensor, fine: Tensor, middle: Tensor, coarse: Tensor) -> dict[str, Tensor]:
         if self._is_separable:
             middle = middle + F.interpolate(coarse, scale_factor=2.0)
-        upsampling = "bilinear" if self._is_separable else "nearest"  # which a full convolution can smooth, for less
-        labels = self.label_detail(F.interpolate(self.label_head(fine, middle), None, 2.0, upsampling) + detail)
+        labels = self.label_detail(F.interpolate(self.label_head(fine, middle), None, 2.0, self._upsampling) + detail)
         depth = self.depth_head(fine, middle)
         return {
             "logits": self.classifier(labels),
@@ -95,7 +97,8 @@ class MultiTaskNetwork(nn.Module):
         super().__init__()
         width, thin, is_separable = architecture.width, self.label_channels, architecture.neck == "separable"
         widths = (width, width, width) if is_separable else (width, 2 * width, 5 * width // 2)
-        self._depths = {name: each.blocks for name, each in architecture.exits_by_name.items()}
+        self._heads = {name: each.heads for name, each in architecture.exits_by_name.items()}
+        self._depths = {name: architecture.exits_by_name[name].blocks for name in self._heads.values()}
         self.encoder = _encoder(architecture.encoder, pretrained)
         channels = self.encoder.feature_info.channels()
         self.detail = conv(channels[0], thin, 1)
@@ -112,7 +115,9 @@ class MultiTaskNetwork(nn.Module):
         detail, *levels = self.encoder(x)
         detail = self.detail(detail)
         pyramids = [[lateral(level) for lateral, level in zip(self.laterals, levels, strict=True)]]
-        for index in range(max(self._depths[name] for name in names)):
+        depths = {self._heads[name]: self._depths[self._heads[name]] for name in names}
+        for index in range(max(depths.values())):
             pyramids.append(self.blocks[index](*pyramids[-1]))
         shared = {"visibility": self.visibility_head(levels[-1])}  # the encoder knows more of a picture as a whole
-        return {name: self.exits[name](detail, *pyramids[self._depths[name]]) | shared for name in names}
+        outputs = {name: self.exits[name](detail, *pyramids[depth]) for name, depth in depths.items()}
+        return {name: outputs[self._heads[name]] | shared for name in names}

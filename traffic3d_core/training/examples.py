@@ -55,6 +55,12 @@ def cut_outs_file(folder: Path) -> Path:
     return folder / "cut_outs.npz"
 
 
+def camera_of(frame: Frame, rgb: Array, nominal_focal_px: float) -> Camera:
+    """Its own, or a nominal one."""
+    height, width = rgb.shape[:2]
+    return frame.camera or Camera(width, height, nominal_focal_px, nominal_focal_px, width / 2, height / 2)
+
+
 def _with_headings(objects: Annotations, camera: Camera, path: Path) -> Annotations:
     if not path.exists():
         return objects
@@ -73,7 +79,7 @@ def load_example(
     """
     rgb = frame.image()
     height, width = rgb.shape[:2]
-    camera = frame.camera or Camera(width, height, nominal_focal_px, nominal_focal_px, width / 2, height / 2)
+    camera = camera_of(frame, rgb, nominal_focal_px)
     labels = frame.labels() if frame.labels else np.full((height // 4, width // 4), c.UNLABELLED, np.uint8)
     points = frame.points() if frame.points else np.zeros((0, 3))
     objects = None if frame.objects is None else with_bodies(frame.objects, points)
@@ -105,11 +111,17 @@ def load_example(
             with np.load(path) as masks:
                 model_labels.label_by_masks(cells, masks["labels"])
         model_labels.label_by_boxes(cells, objects)
+        if frame.objects is not None:
+            model_labels.forget_unboxed(cells, objects)
         model_labels.complete_bonnet(cells, objects)
         if ground:
             model_labels.label_by_lidar(cells, points, ground)
     if ground and not is_measured:
-        (model_labels.depth_by_feet if for_teacher else model_labels.depth_by_ground)(cells, ground)
+        taught = cells.log_pixel_m.copy()
+        model_labels.depth_by_feet(cells, ground)
+        if not for_teacher:  # a foot can be misread, and a tree leans over the road, so the teacher keeps a say
+            cells.log_pixel_m[:] = np.where(np.isfinite(cells.log_pixel_m), (cells.log_pixel_m + taught) / 2, taught)
+            model_labels.depth_by_ground(cells, ground)
     elif for_teacher:
         cells.log_pixel_m[:] = np.nan
     if is_to_scale:

@@ -92,6 +92,18 @@ def label_by_boxes(cells: LabelledCells, objects: Annotations) -> None:
             region[is_kind & (~is_two_wheeler if label == c.PERSON else is_two_wheeler)] = label
 
 
+def forget_unboxed(cells: LabelledCells, objects: Annotations) -> None:
+    """A data set's boxes are complete, so a vehicle or a person outside them all is the teacher's mistake.
+
+    Left in, it would also excuse a false detection there. KITTI has no boxes for parked two-wheelers.
+    """
+    for is_kind in (c.IS_VEHICLE, c.any_of(c.PERSON, c.RIDER)):
+        is_wrong = is_kind[cells.labels]
+        for box in objects.box_2d[is_kind[objects.label] | (objects.label == c.UNLABELLED)]:
+            is_wrong[cells.window(box)] = False
+        cells.labels[is_wrong] = c.UNLABELLED
+
+
 def label_by_masks(cells: LabelledCells, masks: Array) -> None:
     """The mask teacher's labels stand where it gave any."""
     masks = cv2.resize(masks, cells.labels.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)

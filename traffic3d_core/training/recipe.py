@@ -57,6 +57,8 @@ class Source(Section, frozen=True):
     camera: Recording = Recording()
     teach: bool = True
     """Teachers are slow. Without them, a source still teaches what it has labels for."""
+    cut_out: bool = True
+    """Whether the teachers' masker, which is the slowest of them, cuts road users out of it."""
 
     @property
     def is_taught(self) -> bool:
@@ -74,6 +76,8 @@ class Phase(Section, frozen=True):
     batch: Count = 8
     batches: Count = 1
     """A step averages so many, rounded up so that the processes of torchrun get equal shares."""
+    crop: tuple[Side, Side] | None = None
+    """In place of the recipe's. Small crops teach more in a minute, and large ones teach what fills a picture."""
     final_lr_share: Share = 0.0
     frozen: tuple[str, ...] = ()
     """Patterns for the parts of the image network's body that this phase leaves alone, such as `encoder.blocks.0`."""
@@ -104,6 +108,10 @@ class Teachers(Section, frozen=True):
     """A SAM, such as facebook/sam-vit-base, to cut out rare road users, for their labels and for pasting."""
     masks: Count = 500
     """How many it cuts out of each class of a source, tallest first."""
+    headings: Count = 100_000
+    """About how many of each class of a source get a heading, if it has only 2D boxes."""
+    self_training: bool = False
+    """The model of --start-from gives the labels, the depth and the boxes, and no teacher is fitted again."""
 
 
 class Weights(Section, frozen=True):
@@ -135,6 +143,8 @@ class Recipe(Section, frozen=True):
     """Start the encoder from timm's weights."""
     kept_share: Share = 0.0
     """With --start-from, the result is blended with so much of that model, which may beat either alone."""
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    """Of the image network's filters. All else has AdamW."""
     encoder_lr_share: Positive = 1.0
     weight_decay: float = 1e-4
     bf16: bool = True

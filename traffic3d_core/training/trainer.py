@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 import torch
 from rich.progress import Progress
+from timm.optim import Muon
 from torch import nn
 from torch.utils.tensorboard import SummaryWriter
 
@@ -158,10 +159,11 @@ class Trainer:
         if index == _GRAPH:
             return iter(dict, None)
         self.training_set.warm_up(with_vehicles := index != _SEGMENTATION)
+        crops = self.training_set.following(msgspec.structs.replace(self.recipe, crop=phase.crop or self.recipe.crop))
 
         def batch(key: tuple[int, int]) -> Tensors:
             rng = np.random.default_rng([self.recipe.seed, index, *key])
-            return self.training_set.batch(phase.batch, rng, phase.plain, with_vehicles)
+            return crops.batch(phase.batch, rng, phase.plain, with_vehicles)
 
         return in_workers(batch, keys, self.device)
 
@@ -258,6 +260,9 @@ class Trainer:
             group = {"params": [], "share": share, "weight_decay": decay, "lr": torch.zeros((), device=self.device)}
             groups.setdefault((share, decay), group)["params"].append(parameter)
         is_cuda = self.device.type == "cuda"
+        if self.recipe.optimiser == "muon" and index != _GRAPH:
+            muon: torch.optim.Optimizer = Muon(groups.values(), nesterov=True, betas=(0.9, 0.99), capturable=is_cuda)
+            return muon
         return torch.optim.AdamW(groups.values(), betas=(0.9, 0.99), fused=is_cuda, foreach=False, capturable=is_cuda)
 
     @cached_property

@@ -24,7 +24,7 @@ from traffic3d_core.perception.ground import ASSUMED_HEIGHT_M, GroundEstimate
 from traffic3d_core.perception.lift import lift
 from traffic3d_core.perception.refine import ideal_corrections
 
-_OWN_CAMERA_SHARE = 0.4
+_OWN_CAMERA_SHARE, _SIDE_SHARE = 0.35, 0.25
 _BACKGROUND_BLEED = 1.01  # windows, rounded corners and blur make a depth map put a car a little too far away
 _TIGHTNESS = 0.009  # of a side, at each end: 2D labels hug the body, and 3D ones go round its box
 # Classes that the 3D labels lack borrow the places of one that they have.
@@ -82,12 +82,14 @@ def _layout(camera: Camera, ground: Ground, objects: Annotations) -> Layout:
 
 
 def _elsewhere(layout: Layout, rng: np.random.Generator) -> Layout:
-    """The same traffic through another lens, from another mount a little further on."""
-    height_m = rng.uniform(1.1, 2.1) if rng.random() < 0.75 else rng.uniform(0.4, 3.2)
-    ground = Ground.from_mounting(height_m, rng.normal(0.01, 0.06), rng.normal(0, 0.02))
+    """The same traffic through another lens, from another mount a little further on. Some look to a side."""
+    height_m = rng.uniform(1.1, 2.1) if rng.random() < 0.55 else np.exp(rng.uniform(np.log(0.3), np.log(6.5)))
+    ground = Ground.from_mounting(height_m, rng.normal(0.06 * max(height_m - 1.5, 0), 0.06), rng.normal(0, 0.02))
     camera = Camera.from_fov(1280, int(rng.uniform(500, 1000)), rng.uniform(45, 110))
-    turn = rng.normal(0, 0.15)
-    xy = (layout.foot[:, :2] @ (1, 1j) - rng.uniform(-2, 9) - 1j * rng.normal(0, 1)) * np.exp(1j * turn)
+    ahead_m, turn = rng.uniform(-2, 9), rng.normal(0, 0.15)
+    if rng.random() < _SIDE_SHARE:
+        ahead_m, turn = rng.choice(layout.foot[:, 0]) + rng.normal(0, 3), rng.choice((-1, 1)) * rng.uniform(0.7, 2.4)
+    xy = (layout.foot[:, :2] @ (1, 1j) - ahead_m - 1j * rng.normal(0, 1)) * np.exp(1j * turn)
     foot = np.column_stack([xy.real, xy.imag, layout.foot[:, 2]])
     return replace(layout, camera=camera, ground=ground, foot=foot, yaw=layout.yaw + turn)
 

@@ -26,7 +26,7 @@ _DEPTH_ERROR_WEIGHT = 0.03  # it only describes the depth, and must not shape th
 
 def exit_weights(recipe: Recipe, phase: Phase, step: int) -> dict[str, float]:
     """The exits that a step trains, and the weight of each one's loss."""
-    weights = {name: getattr(recipe.weights, name) for name in recipe.architecture.exits_by_name}
+    weights = {each.heads: getattr(recipe.weights, each.heads) for each in recipe.architecture.exits_by_name.values()}
     if phase.exits_in_turn and (others := [name for name in weights if name != "balanced"]):
         chosen = others[step % len(others)]
         return {"balanced": weights["balanced"], chosen: len(others) * weights[chosen]}
@@ -89,12 +89,13 @@ class Objective(nn.Module):
                 outputs = self.model.image(channels, exits, boundary=self._with_heads)
         for name, own in outputs.items():
             found = image_terms(own, batch, recipe.weights, self._label_weights)
-            if self._with_heads and name in self.model.vehicles and len(batch["vehicle_image"]):
-                head = self.model.vehicles[name]
-                assert isinstance(head, VehicleHead)
-                parts = vehicle_losses(head, own["features"], batch)
-                found |= {f"vehicle_{key}": recipe.weights.vehicles * part for key, part in parts.items()}
             terms |= {f"{name}/{key}": exits[name] * term for key, term in found.items()}
+        for name, head in self.model.vehicles.items() if self._with_heads else ():
+            if (trunk := recipe.architecture.exits_by_name[name].heads) in outputs and len(batch["vehicle_image"]):
+                assert isinstance(head, VehicleHead)
+                weight = recipe.weights.vehicles * exits.get(name, getattr(recipe.weights, name))
+                parts = vehicle_losses(head, outputs[trunk]["features"], batch)
+                terms |= {f"{name}/vehicle_{key}": weight * part for key, part in parts.items()}
         if graph_terms:
             terms |= graph_terms(outputs.get("balanced", {}), batch)
         return terms | {"total": torch.stack(list(terms.values())).sum()}

@@ -14,7 +14,6 @@ from torch.nn import functional as F
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
-from traffic3d_core.datasets.frame import ANY_GROUND, ANYTHING_STANDING, LABEL_SETS
 from traffic3d_core.training.augmentation.bonnets import paint_bonnet
 from traffic3d_core.training.augmentation.canvas import Canvas
 from traffic3d_core.training.augmentation.cut_outs import CutOuts
@@ -23,7 +22,7 @@ from traffic3d_core.training.augmentation.weather import weathered
 from traffic3d_core.training.augmentation.windows import MIRROR, Window
 from traffic3d_core.training.examples import Example
 from traffic3d_core.training.supervision.label_sets import class_probabilities, set_cross_entropy, set_overlap_loss
-from traffic3d_core.training.teachers.pixels import normalised, resized
+from traffic3d_core.training.teachers.pixels import normalised, resized, sure_labels
 from traffic3d_core.training.workers import batches_by_shape
 
 _PATCHES, _FIRST_PATCHES = 1800, 1000  # a picture is scaled to about this many
@@ -31,7 +30,6 @@ _CELLS = 4  # output cells along a patch
 _CELL_PX, _USUAL_LOG_PIXEL_M = 4, -4.2  # of the canvas on which a lesson is painted
 _CROP = (20, 28)  # rows and columns of the patches that a lesson gives to one step
 _BATCH = {"cuda": 32, "cpu": 4}
-_SURE, _SURE_OF_SET = 0.6, 0.85
 
 
 class Lesson(NamedTuple):
@@ -179,26 +177,15 @@ class DenseTeacher:
 
     @torch.no_grad()
     def __call__(self, pictures: Tensor, heights: list[int]) -> Iterable[tuple[Array, Array]]:
-        """For each picture, its labels, and the log of the metres that a pixel spans in a frame of this height.
-
-        Where no class is sure, a label may still say that it is ground, or that something stands there.
-        """
+        """For each picture, its labels, and the log of the metres that a pixel spans in a frame of this height."""
         out = self.head(*self._inputs(pictures))
         if isinstance(self.head, _Head):
             out = (out + self.head(*self._inputs(pictures.flip(2))).flip(3)) / 2
-        chances = F.interpolate(out[:, :-1], [side // 2 for side in pictures.shape[1:3]], mode="bilinear").softmax(1)
-        best, likeliest = chances.max(1)
-        labels = torch.full_like(likeliest, c.UNLABELLED)
-        for index in (ANY_GROUND, ANYTHING_STANDING):
-            labels = torch.where(chances[:, list(LABEL_SETS[index])].sum(1) > _SURE_OF_SET, index, labels)
+        labels = sure_labels(out[:, :-1], [side // 2 for side in pictures.shape[1:3]])
         log_pixel_m = (
             F.avg_pool2d(out[:, -1], 2).cpu().numpy() + np.log(out.shape[2] / np.array(heights))[:, None, None]
         )
-        return zip(
-            torch.where(best > _SURE, likeliest, labels).byte().cpu().numpy(),
-            log_pixel_m.astype(np.float16),
-            strict=True,
-        )
+        return zip(labels, log_pixel_m.astype(np.float16), strict=True)
 
 
 def _cropped(lesson: Lesson, crop: Array, rng: np.random.Generator) -> list[Tensor]:

@@ -8,7 +8,7 @@ learn both.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import timm
@@ -46,10 +46,16 @@ class HeadingTeacher:
         self._encoder.eval().to(device, torch.bfloat16)
         self.weights = torch.zeros(0)
 
-    def crops(self, rgb: Array, box_2d: Array) -> Tensor:
+    def knows(self, label: Array) -> Array:
+        """For each label, whether it was fitted on any of its kind."""
+        return self.weights.flatten(1).any(dim=1).cpu().numpy()[c.IS_VEHICLE[label].astype(int)]
+
+    def crops(self, image: Callable[[], Array], box_2d: Array) -> Tensor:
         """N×side×side×3 bytes. A worker may call this."""
-        crops = [resized(square_around(rgb, box, 0.1)[0], self._side, self._side) for box in box_2d]
-        return torch.stack(crops) if crops else torch.zeros(0, self._side, self._side, 3, dtype=torch.uint8)
+        if not len(box_2d):
+            return torch.zeros(0, self._side, self._side, 3, dtype=torch.uint8)
+        rgb = image()
+        return torch.stack([resized(square_around(rgb, box, 0.1)[0], self._side, self._side) for box in box_2d])
 
     @torch.no_grad()
     def _features(self, crops: Tensor) -> Tensor:

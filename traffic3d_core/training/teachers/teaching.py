@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, groupby, islice
@@ -16,6 +17,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import Frame
 from traffic3d_core.errors import Traffic3DError
@@ -23,13 +25,21 @@ from traffic3d_core.inference.manifest import SHIPPED_MODEL, TEACHERS
 from traffic3d_core.io.files import write_whole
 from traffic3d_core.training.augmentation.cut_outs import CutOut, as_arrays
 from traffic3d_core.training.dataset import TrainingSet
-from traffic3d_core.training.examples import Example, TeacherOutput, cut_outs_file, load_example, teacher_file
+from traffic3d_core.training.examples import (
+    Example,
+    TeacherOutput,
+    camera_of,
+    cut_outs_file,
+    load_example,
+    teacher_file,
+)
 from traffic3d_core.training.recipe import Teachers
 from traffic3d_core.training.supervision.object_targets import ray_headings
 from traffic3d_core.training.teachers import mask_teacher
 from traffic3d_core.training.teachers.box_teacher import BoxTeacher, detector_picture
 from traffic3d_core.training.teachers.dense_teacher import DenseTeacher
 from traffic3d_core.training.teachers.heading_teacher import HeadingTeacher, clear_rows
+from traffic3d_core.training.teachers.start_teacher import StartTeacher
 from traffic3d_core.training.workers import batches_by_shape, in_workers
 
 R = TypeVar("R")
@@ -70,6 +80,7 @@ class Teaching:
         self._teachers, self._file, self._device, self._progress = teachers, out / TEACHERS, device, progress
         self._with_objects = data.recipe.weights.objects > 0
         self._seed, focal_px = data.recipe.seed, data.recipe.architecture.focal_px
+        self._cut_out = {source.name for source in data.frames if source.cut_out}
         self._items = [
             _Item(frame, data.teacher_folder / source.name, focal_px / source.zoom, source.scale_by_cars)
             for source, frames in data.frames.items()
@@ -85,14 +96,15 @@ class Teaching:
                     if file.metadata()["encoder"] == self._teachers.encoder:
                         write_whole(self._file, path.read_bytes())
         boxed = [item for item in self._items if item.frame.objects is not None]
+        if self._teachers.self_training:
+            self._label_by_start(start_from)
         self._label_boxes([item for item in self._items if item.frame.objects is None])
         self._label_headings(boxed if self._with_objects else [])
         if self._teachers.masker:
-            self._label_masks(self._teachers.masker, boxed)
+            self._label_masks(self._teachers.masker, [item for item in boxed if item.folder.name in self._cut_out])
         self._label_pixels()
-        self._label_headings(
-            self._items if self._with_objects else []
-        )  # the detector's boxes are trusted only once there are labels
+        if self._with_objects and not self._teachers.self_training:
+            self._label_headings(self._items)  # the detector's boxes are trusted only once there are labels
 
     @property
     def _metadata(self) -> dict[str, str]:
@@ -120,6 +132,19 @@ class Teaching:
         for found, pictures in batches_by_shape(pairs, self._device):
             yield [item for item, _ in found], [size for _, size in found], pictures
 
+    def _label_by_start(self, start_from: Path | None) -> None:
+        if not (wanted := [item for item in self._items if not item.file("dense").exists()]):
+            return
+        if start_from is None:
+            raise Traffic3DError("the recipe has self_training: give --start-from, the model that labels its frames")
+        teacher = StartTeacher(start_from)
+        for item in self._progress.track(wanted, description="model-labelling frames"):
+            rgb = item.frame.image()
+            labels, log_pixel_m, boxes = teacher(rgb, camera_of(item.frame, rgb, item.nominal_focal_px))
+            if item.frame.objects is None:
+                _keep(item.file("boxes"), np.save, boxes)
+            _keep(item.file("dense"), np.savez, labels=labels, log_pixel_m=log_pixel_m)
+
     def _label_boxes(self, items: list[_Item]) -> None:
         if wanted := [item for item in items if not item.file("boxes").exists()]:
             teacher = BoxTeacher(self._teachers.detector, self._device)
@@ -130,6 +155,7 @@ class Teaching:
     @cached_property
     def _heading_teacher(self) -> HeadingTeacher | None:
         lessons = [item.frame for item in self._items if item.frame.has_poses and item.frame.objects]
+        lessons = [] if self._teachers.self_training else lessons
         if not lessons and not self._fitted("headings"):
             return None
         teacher = HeadingTeacher(self._teachers.encoder, self._device)
@@ -139,7 +165,7 @@ class Teaching:
             assert frame.camera is not None
             known = frame.objects[clear_rows(frame.objects)]
             numbers = map(torch.from_numpy, (known.label, ray_headings(known, frame.camera)))
-            return [teacher.crops(frame.image(), known.box_2d), *numbers]
+            return [teacher.crops(frame.image, known.box_2d), *numbers]
 
         if lessons:
             teacher.fit([part.clone() for part in parts] for parts in self._each(lesson, lessons, "fitting headings"))
@@ -153,10 +179,18 @@ class Teaching:
         if not wanted or not (teacher := self._heading_teacher):
             return
 
+        counts: dict[Path, Array] = defaultdict(lambda: np.zeros(len(c.IS_OBJECT)))
+        for item in items:
+            if (given := item.frame.objects) is not None:
+                np.add.at(counts[item.folder], given.label[clear_rows(given)], 1)
+
         def read(item: _Item) -> tuple[Array, Array, Tensor]:
-            objects = (example := item.example()).objects
+            objects = item.example().objects if item.frame.objects is None else item.frame.objects
             assert objects is not None  # the detector has given every frame its boxes
-            return objects.label, (rows := clear_rows(objects)), teacher.crops(example.rgb, objects.box_2d[rows])
+            rows, rng = clear_rows(objects), np.random.default_rng(list(item.frame.name.encode()))
+            is_drawn = rng.random(len(rows)) * counts[item.folder][objects.label[rows]] < self._teachers.headings
+            rows = rows[is_drawn & teacher.knows(objects.label[rows])]
+            return objects.label, rows, teacher.crops(item.frame.image, objects.box_2d[rows])
 
         frames = zip(wanted, self._each(read, wanted, "model-labelling headings"), strict=True)
         while some := list(islice(frames, 32)):

@@ -1,0 +1,54 @@
+seed: 0
+architecture:
+  heads: full
+  exits:
+    - {name: fast, blocks: 3, shared: true, focal_px: 410, vertices: 488}
+    - {name: balanced, blocks: 3, focal_px: 576, vertices: 828}
+    - {name: accurate, blocks: 3, shared: true, focal_px: 780, mirrored: true, vertices: 1352, keypoints: heatmaps}
+optimiser: muon
+encoder_lr_share: 0.5
+weight_decay: 0.03
+class_balance: 0.25
+rare_share: 0.45
+crop: [288, 192]
+zoom_range: [0.7, 1.5]
+virtual_graphs: 60000
+weights: {labels: 1.2, overlap: 1.0, boundary: 0.2, relational: 0.1, objects: 0.6, depth: 2.0, vehicles: 0.15}
+teachers: {self_training: true, masker: facebook/sam-vit-base, masks: 220, headings: 1200}
+
+phases:
+  segmentation:
+    steps: 4200
+    batch: 24
+    batches: 2
+    lr: 2.0e-3
+    final_lr_share: 0.3
+    frozen: &early [encoder.conv_stem, encoder.bn1, encoder.blocks.0, "encoder.blocks.[23].0.dw_*.conv", "encoder.blocks.3.[123].dw_*.conv"]
+  edges: {steps: 1500, batch: 8, batches: 2, crop: [544, 288], lr: 5.0e-4, frozen: *early, plain: true}
+  graph: {steps: 7000, batch: 4, lr: 2.0e-3}
+  joint: {lr: 1.0e-4}
+
+sources:
+  - {name: kitti, layout: kitti, root: kitti/object, split: train_all, share: 22, terms: &kitti "KITTI (Geiger, Lenz, Stiller, Urtasun), CC BY-NC-SA 3.0"}
+  - {name: kitti-crops, layout: kitti, root: kitti/object_crops, share: 1, cut_out: false, terms: *kitti}
+  - {name: kitti-tracking, layout: kitti-tracking, root: kitti/tracking, every: 4, share: 1.5, cut_out: false, terms: *kitti}
+  - {name: kitti-raw, layout: kitti-raw, root: kitti/raw/2011_09_26/2011_09_26_drive_0001_sync, every: 2, share: 1.5, cut_out: false, terms: *kitti}
+  - {name: kitti-labels, layout: kitti, root: kitti/object, split: train_labels_only, share: 0, terms: *kitti}
+  - name: kitti-semantics
+    layout: kitti-semantics
+    root: kitti/semantics
+    zoom: 0.8
+    scale_by_cars: false
+    share: 10
+    terms: KITTI semantics (Abu Alhaija et al.), CC BY-NC-SA 3.0
+  - name: camvid
+    layout: camvid
+    root: camvid
+    zoom: 1.25
+    share: 12
+    terms: CamVid (Brostow, Shotton, Fauqueur, Cipolla), research use with citation
+  - {name: bdd100k, layout: bdd100k, root: bdd100k, zoom: 0.55, share: 2, cut_out: false, terms: &bdd "BDD100K (Yu et al., UC Regents), education, research and non-profit use"}
+  - {name: bdd100k-more, layout: bdd100k, root: bdd100k_more, zoom: 0.55, share: 38, terms: *bdd}
+  - {name: nuscenes, layout: images, root: unlabelled/nuscenes, every: 2, zoom: 0.96, share: 1.5, terms: "nuScenes (Motional), non-commercial use"}
+  - {name: driveai, layout: images, root: unlabelled/driveai, every: 2, zoom: 0.77, share: 1, terms: "drive.ai sample, CC BY 4.0"}
+  - {name: simulation, layout: simulation, frames: 600, share: 10, terms: "Traffic3D's own simulator, Apache-2.0"}
