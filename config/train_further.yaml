@@ -9,8 +9,9 @@ optimiser: muon
 encoder_lr_share: 0.5
 weight_decay: 0.03
 class_balance: 0.25
-rare_share: 0.45
-crop: [288, 192]
+rare_share: 0.4
+crop: [352, 224]
+remounted_share: 0.06
 zoom_range: [0.7, 1.5]
 virtual_graphs: 60000
 weights: {labels: 1.2, overlap: 1.0, boundary: 0.2, relational: 0.1, objects: 0.6, depth: 2.0, vehicles: 0.15}
@@ -18,13 +19,13 @@ teachers: {self_training: true, masker: facebook/sam-vit-base, masks: 220, headi
 
 phases:
   segmentation:
-    steps: 4200
-    batch: 24
+    steps: 2700
+    batch: 16
     batches: 2
-    lr: 2.0e-3
-    final_lr_share: 0.3
+    lr: 1.2e-3
+    final_lr_share: 0.25
     frozen: &early [encoder.conv_stem, encoder.bn1, encoder.blocks.0, "encoder.blocks.[23].0.dw_*.conv", "encoder.blocks.3.[123].dw_*.conv"]
-  edges: {steps: 1500, batch: 8, batches: 2, crop: [544, 288], lr: 5.0e-4, frozen: *early, plain: true}
+  edges: {steps: 1200, batch: 8, batches: 2, crop: [576, 288], lr: 3.0e-4, frozen: *early, plain: true}
   graph: {steps: 7000, batch: 4, lr: 2.0e-3}
   joint: {lr: 1.0e-4}
 
@@ -51,4 +52,4 @@ sources:
   - {name: bdd100k-more, layout: bdd100k, root: bdd100k_more, zoom: 0.55, share: 38, terms: *bdd}
   - {name: nuscenes, layout: images, root: unlabelled/nuscenes, every: 2, zoom: 0.96, share: 1.5, terms: "nuScenes (Motional), non-commercial use"}
   - {name: driveai, layout: images, root: unlabelled/driveai, every: 2, zoom: 0.77, share: 1, terms: "drive.ai sample, CC BY 4.0"}
-  - {name: simulation, layout: simulation, frames: 600, share: 10, terms: "Traffic3D's own simulator, Apache-2.0"}
+  - {name: simulation, layout: simulation, frames: 600, share: 8, terms: "Traffic3D's own simulator, Apache-2.0"}

@@ -67,7 +67,7 @@ def image_terms(outputs: Tensors, batch: Tensors, weights: Weights, label_weight
             outputs["log_depth_error"], said, measured, metric
         )
     if weights.objects:
-        parts = object_loss(outputs["objects"], batch["objects"], batch["is_background"])
+        parts = object_loss(outputs["objects"], batch["objects"], batch["background"])
         terms |= {name: weights.objects * part for name, part in parts.items()}
     return terms
 
