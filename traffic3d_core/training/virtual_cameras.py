@@ -25,8 +25,19 @@ from traffic3d_core.perception.lift import lift
 from traffic3d_core.perception.refine import ideal_corrections
 
 _OWN_CAMERA_SHARE, _SIDE_SHARE = 0.35, 0.25
-_BACKGROUND_BLEED = 1.01  # windows, rounded corners and blur make a depth map put a car a little too far away
-_TIGHTNESS = 0.009  # of a side, at each end: 2D labels hug the body, and 3D ones go round its box
+# What shows through and around a road user makes the depth map put it too far away, a slim one most.
+_BLEED, _DEPTH_NOISE = np.where(c.IS_VEHICLE, 1.02, 1.11), np.where(c.IS_VEHICLE, 0.05, 0.06)
+_TIGHTNESS = np.where(c.IS_VEHICLE, 0.006, 0.014)  # of a side, at each end
+_JITTER = np.where(c.IS_VEHICLE[:, None], (0.05, 0.046), (0.1, 0.044))  # across and down
+# A car's roof, waist and wheels in its unit box. From a low or a high mount, they fill much less than its outline.
+_SILHOUETTE = np.array(
+    [
+        (x, side * y, z)
+        for side in (-1, 1)
+        for ends, y, z in (((-0.3, 0.1), 0.36, 0.5), ((-0.5, 0.48), 0.48, 0.05), ((-0.3, 0.3), 0.5, -0.5))
+        for x in ends
+    ]
+)
 # Classes that the 3D labels lack borrow the places of one that they have.
 _STAND_INS = {c.RIDER: (c.RIDER, c.RIDER, c.BICYCLE, c.MOTORCYCLE), c.TRUCK: (c.TRUCK, c.TRUCK, c.BUS)}
 
@@ -100,7 +111,7 @@ def _surface_depth(true: Annotations, box_2d: Array, camera: Camera) -> Array:
     return np.exp(np.log(depths).mean(axis=1))
 
 
-def _truth(layout: Layout, camera: Camera, size_factor: float, rng: np.random.Generator) -> Annotations:
+def _truth(layout: Layout, camera: Camera, is_foreign: bool, size_factor: float, rng: np.random.Generator) -> Annotations:
     label = np.array([rng.choice(_STAND_INS[k]) if k in _STAND_INS else k for k in layout.label])
     size = layout.size * c.TYPICAL_SIZES_M[label] / c.TYPICAL_SIZES_M[layout.label]
     size[c.IS_VEHICLE[label]] *= size_factor
@@ -110,6 +121,11 @@ def _truth(layout: Layout, camera: Camera, size_factor: float, rng: np.random.Ge
     outline = boxes.outlines(boxes.corners(center, size, rotation), camera)
     inset = layout.inset if side > 0 else layout.inset[:, [2, 1, 0, 3]] * (-1, 1, -1, 1)
     box_2d = outline + inset * np.tile(outline[:, 2:] - outline[:, :2], 2)
+    if is_foreign:
+        points = center[:, None] + (_SILHOUETTE * size[:, None]) @ rotation.transpose(0, 2, 1)
+        is_shaped = (label == c.CAR) & (points[..., 2].min(axis=1) > 0.2)
+        pixels = camera.project(points[is_shaped])
+        box_2d[is_shaped] = np.hstack([pixels.min(axis=1), pixels.max(axis=1)])
     return Annotations(label, box_2d, center, size, rotation, *np.zeros((3, len(label))))
 
 
@@ -119,7 +135,7 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
     layout = _elsewhere(layout, rng) if is_foreign else layout
     camera, true_ground = View(layout.camera, focal_px).camera, layout.ground
     size_factor = np.exp(rng.normal(0.0, 0.05)) if is_foreign else 1.0  # other countries have other cars
-    true = _truth(layout, camera, size_factor, rng)
+    true = _truth(layout, camera, is_foreign, size_factor, rng)
     floor_px = camera.height * (rng.uniform(0.75, 1) if is_foreign and rng.random() < 0.5 else 1)
     shown = np.minimum(boxes.clip(true.box_2d, camera), (np.inf, floor_px - 1) * 2)
     sides = shown[:, 2:] - shown[:, :2]
@@ -129,39 +145,40 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
         return None
     true, shown, sides, count = true[keep], shown[keep], sides[keep], int(keep.sum())
 
-    score = rng.beta(4, 2, count) * 0.7 + 0.22
-    roughness = (np.exp(rng.normal(0, 0.35, count)) * (2.3 - 1.9 * score) * (1.25 if is_foreign else 1))[:, None]
+    score = rng.beta(3, 2, count) * 0.65 + 0.25
+    roughness = (np.exp(rng.normal(0, 0.35, count)) * (2.5 - 2.2 * score) * (1.25 if is_foreign else 1))[:, None]
     is_cut = cut_sides(shown, camera, np.full(count, floor_px))
     jitter = (
-        rng.normal(size=(count, 4)) * roughness * (0.5 + np.tile(sides * (0.055, 0.048), 2)) * np.where(is_cut, 0.4, 1)
+        rng.normal(size=(count, 4)) * roughness * (0.5 + np.tile(sides * _JITTER[true.label], 2)) * np.where(is_cut, 0.4, 1)
     )
-    jitter += _TIGHTNESS * (1 + is_foreign * rng.exponential()) * np.tile(sides, 2) * (1, 1, -1, -1) * ~is_cut
+    jitter += _TIGHTNESS[true.label, None] * (rng.exponential() if is_foreign else 1) * np.tile(sides, 2) * (1, 1, -1, -1) * ~is_cut
     box_2d = boxes.clip(shown + np.clip(jitter, -0.4 * np.tile(sides, 2), 0.4 * np.tile(sides, 2)), camera)
     typical = c.TYPICAL_SIZES_M[true.label]
     size = (
         typical
         * (true.size / typical / size_factor) ** rng.uniform(0.0, 0.6)
-        * np.exp(rng.normal((0.035, 0.008, 0.028), (0.07, 0.04, 0.045), (count, 3)))
+        * np.exp(rng.normal((0.025, -0.01, 0.01), (0.07, 0.04, 0.04), (count, 3)))
     )
 
     spread = 2.5 if is_foreign else 1.0
     scale = np.exp(rng.normal(0, 0.04 * spread))
-    # A network that learned on one mount sees the road nearer to that height than it is.
-    height_m = true_ground.height * scale * np.exp(rng.normal(0, 0.02 * spread))
-    height_m *= (ASSUMED_HEIGHT_M / true_ground.height) ** (rng.uniform(0.2, 0.8) * is_foreign)
-    tilt = true_ground.camera_from_ground @ (*rng.laplace(0, (0.005, 0.007)) * spread, 1)
-    ground = GroundEstimate(Ground(tilt / np.linalg.norm(tilt), height_m), rng.random() > 0.03, rng.random() < 0.25)
+    # The further a mount is from the usual one, the less the network's road can be trusted, and it errs toward that.
+    oddness = np.log(ASSUMED_HEIGHT_M / true_ground.height) * is_foreign
+    height_m = true_ground.height * scale * np.exp(rng.normal(0, 0.03 * spread + 0.1 * min(abs(oddness), 1)))
+    height_m *= np.exp(oddness * rng.uniform(0, 0.5))
+    tilt = true_ground.camera_from_ground @ (*rng.laplace(0, (0.005, 0.011)) * (spread + abs(oddness)), 1)
+    ground = GroundEstimate(Ground(tilt / np.linalg.norm(tilt), height_m), rng.random() > 0.03, rng.random() < 0.4)
     if not ground.is_seen:
         ground = replace(ground, plane=Ground.from_mounting(ASSUMED_HEIGHT_M))
     if ground.is_measured:
         scale *= true_ground.height / height_m if ground.is_seen else 1
         ground = replace(ground, plane=Ground(ground.plane.normal, true_ground.height))
 
-    depth_m = _surface_depth(true, shown, camera) * _BACKGROUND_BLEED
+    depth_m = _surface_depth(true, shown, camera) * _BLEED[true.label]
     depth_m *= (
         scale
         * (depth_m / 15) ** rng.normal(-0.02, 0.03 * spread)
-        * np.exp(rng.laplace(0, 0.045, count) * roughness[:, 0])
+        * np.exp(rng.laplace(0, _DEPTH_NOISE[true.label]) * roughness[:, 0])
     )
     ray = camera.rays((box_2d[:, :2] + box_2d[:, 2:]) / 2)
     heading = true_ground.azimuths(true.rotation[:, :, 0]) - true_ground.azimuths(ray)
