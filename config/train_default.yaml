@@ -1,4 +1,4 @@
-# The first recipe of the shipped weights; train_obstacles.yaml follows it. docs/training.md explains each key.
+# From ImageNet weights to a first model, for train_further.yaml to start from. docs/training.md explains each key.
 seed: 0
 encoder_lr_share: 0.35
 weight_decay: 0.02

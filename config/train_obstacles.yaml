@@ -1,5 +1,5 @@
-# The second recipe of the shipped weights, for --start-from the first. It trains the label heads and the visibility
-# head, and leaves the trunk, the objects and the depth as they are.
+# Gives a model from before 0.4.0 (--start-from) the obstacle class and the causes of bad health. It trains the label
+# heads and the visibility head, and leaves the trunk, the objects and the depth as they are.
 class_balance: 0.15
 obstacle_share: 0.7
 blinded_share: 0.3

@@ -74,7 +74,7 @@ def test_a_gpu_that_fails_or_disagrees_is_passed_over_with_the_reason(monkeypatc
     def faulty(model, device, dtype, real=torch_network.torch_networks):
         if fault == "out of memory":
             raise RuntimeError("CUDA out of memory")
-        model.image.body.exits["fast"].classifier.weight.data *= -1
+        model.image.body.exits["balanced"].classifier.weight.data *= -1
         return real(model, "cpu")
 
     monkeypatch.setattr(devices, "has_nvidia_gpu", lambda: True)

@@ -36,8 +36,7 @@ CONFIG = Path(__file__).parents[2] / "config"
 def tiny_recipe(folder, **changes):
     phases = {name: {"steps": 2, "batch": 2, "lr": "1e-5"} for name in ("segmentation", "edges", "graph", "joint")}
     sources = [{"name": "simulation", "layout": "simulation", "frames": 2, "terms": "ours"}]
-    shipped = read_manifest(SHIPPED_MODEL).architecture
-    one_exit = {"heads": shipped.heads, "exits": [{"name": "balanced", "blocks": 3, "focal_px": 576, "vertices": 828}]}
+    one_exit = {"exits": [{"name": "balanced", "blocks": 3, "focal_px": 576, "vertices": 828}]}
     recipe = {
         "architecture": one_exit,
         "pretrained": False,
@@ -124,7 +123,7 @@ def test_a_finished_model_is_never_trained_over(tmp_path):
 
 def test_recipes_parse_and_a_misspelt_key_is_named(tmp_path):
     recipes = {path.stem: read_recipe(path) for path in CONFIG.glob("train_*.yaml") if "wireframes" not in path.stem}
-    assert recipes["train_default"].architecture == read_manifest(SHIPPED_MODEL).architecture
+    assert recipes["train_further"].architecture == read_manifest(SHIPPED_MODEL).architecture
     assert {source.split for recipe in recipes.values() for source in recipe.sources} == {
         "train",
         "train_all",

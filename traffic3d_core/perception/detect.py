@@ -14,11 +14,12 @@ from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.models import layout
 from traffic3d_core.perception.maps import Maps
+from traffic3d_core.perception.near_vehicles import joined_pieces
 from traffic3d_core.perception.tuning import Tuning
 
 _MAX_DETECTIONS, _MAX_CELLS = 128, 1000
 _VOTING_SHARE, _VOTING_IOU = 0.6, 0.65  # a cell with this share of the least heat has a say in a like box
-_SAME_OBJECT_IOU = 0.55
+_SAME_OBJECT_IOU = 0.47
 _SURE_SCORE = 0.7  # such a detection stands, though its pixels are labelled our own vehicle
 _CUT_MARGIN = 0.04  # of the box's side
 _PROBES = np.array([(x, y) for x in np.linspace(0.15, 0.85, 5) for y in np.linspace(0.2, 0.8, 5)])
@@ -55,7 +56,11 @@ class Detections(Table):
 
 def detect(maps: Maps, min_score: float, tuning: Tuning) -> Detections:
     """Every road user, best score first."""
-    found = _detections(maps, *_peaks(maps, min_score, tuning))
+    label, score, box, values = _peaks(maps, min_score, tuning)
+    found = _detections(maps, label, score, box, values)
+    if joined := joined_pieces(label, box, found.depth_m):
+        rows, box = joined
+        found = _detections(maps, label[rows], score[rows], box, values[rows])
     patches = _undetected_patches(maps, found)
     return Detections.join([found, _detections(maps, *patches)]) if patches else found
 

@@ -64,6 +64,9 @@ class Trainer:
         start_from: Path | None = None,
         training_set: TrainingSet | None = None,
     ) -> None:
+        if start_from and read_manifest(start_from).architecture.heads == "full":  # separable ones cannot hold them
+            architecture = msgspec.structs.replace(recipe.architecture, heads="full")
+            recipe = msgspec.structs.replace(recipe, architecture=architecture)
         self.recipe, self.out, self.device = recipe, out, device
         self._saved = resumed_checkpoint(out, recipe, ("phases", "tuning"), MANIFEST)
         self._start_from = start_from
