@@ -19,12 +19,13 @@ _KEPT_S, _SHOWN_S, _SETTLED_S = 3.0, 2.0, 0.25  # for one out of view: its id, i
 _ACCELERATION, _RELATIVE_ACCELERATION = 0.7, 3.0
 _SHARED_FRAMES = 2.0  # a camera's errors last, so this many of its frames count as one
 _VELOCITY_FRAMES = 8.0  # and its velocities are already filtered
-_SURPRISE = 2.0  # a squared distance past which a measurement counts for less
+_SURPRISE = 5.0  # a squared distance past which a measurement counts for less
 _GATE, _OWN_GATE, _LEAST_IOU = 10.0, 25.0, 0.3  # a camera's track keeps its fused one more readily
-_IOU_BONUS, _OWN_BONUS, _AGE_BONUS, _MATURE_S = 15.0, 3.0, 6.0, 1.0
+_IOU_BONUS, _OWN_BONUS, _AGE_BONUS, _MATURE_S = 15.0, 8.0, 6.0, 1.0
 # A second box is part of a near vehicle if so much of it lies on that one, and it is nearly as tall.
-_PART_SHARE, _PART_TALL, _PART_SLOPE = 0.7, 0.7, 0.25
-_SAME_MPS, _YOUNG_S = 5.0, 0.5
+_PART_SHARE, _PART_TALL, _PART_SLOPE = 0.5, 0.6, 0.25
+_HIDDEN_COST, _BEHIND_M = 10.0, 1.5
+_SAME_MPS, _YOUNG_S = 5.0, 1.0
 _CUT_WEIGHT, _SHAPE_RATE, _SURE_M = 0.2, 0.5, 0.4
 _LEAST_CROSSING = 0.4  # the sine of the angle between a vehicle's side and a ray that is to show where it ends
 
@@ -119,6 +120,10 @@ def _assigned(seen: Sightings, known: Tracks, last_id: Array, may_join: Array) -
         iou = boxes.ious(box_2d, expected) * np.isfinite(cost[own])
         fits = (cost[own] < np.where(is_own[own], _OWN_GATE, _GATE)) | (iou > _LEAST_IOU)
         gain = np.maximum(_GATE - cost[own], 0.1) + _IOU_BONUS * iou + _OWN_BONUS * is_own[own] + _AGE_BONUS * age
+        # A near vehicle is placed too far away, and would then be taken for the one that it hides.
+        range_m = np.abs(known.xy - seen.eye[own[0]])
+        hidden = (boxes.covered(expected, expected) * (range_m < range_m[:, None] - _BEHIND_M) * age).max(axis=1)
+        gain = np.maximum(gain - _HIDDEN_COST * hidden, 0.1)
         rows, columns = linear_sum_assignment(fits * gain, maximize=True)
         rows, columns = rows[fits[rows, columns]], columns[fits[rows, columns]]
         track[own[rows]] = columns
