@@ -18,7 +18,7 @@ zoom_range: [0.63, 1.35]
 virtual_graphs: 45000
 weights: {labels: 1.2, overlap: 1.0, boundary: 0.2, relational: 0.1, objects: 0.6, depth: 2.0, vehicles: 0.15}
 teachers: {self_training: true, masker: facebook/sam-vit-base, masks: 220, headings: 1200}
-tuning: {score_power: 0.91, human_score_power: 0.925, deviation_factor: 1.2, vehicle_head_weight: 0.25, depth_error: 0.05, free_margin: 5.0}
+tuning: {score_power: 0.91, human_score_power: 0.925, deviation_factor: 1.45, vehicle_head_weight: 0.25, depth_error: 0.05, free_margin: 5.0}
 
 phases:
   segmentation:
