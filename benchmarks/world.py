@@ -125,7 +125,7 @@ def with_true_boxes(moment: Moment, evidence: Evidence) -> Evidence:
     return replace(evidence, users=users, motions=motions)
 
 
-def simulated(seeds: tuple[int, ...] = (21,), frames: int = 50) -> None:
+def simulated(seeds: tuple[int, ...] = (31,), frames: int = 50) -> None:
     """Road users on a simulated rig of six cameras."""
     drives = (seen_by_streams(rig_drive(drive_street(seed, frames), frames, make_rig("six"))) for seed in seeds)
     seen = list(map(list, drives))

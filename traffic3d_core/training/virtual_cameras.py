@@ -111,7 +111,9 @@ def _surface_depth(true: Annotations, box_2d: Array, camera: Camera) -> Array:
     return np.exp(np.log(depths).mean(axis=1))
 
 
-def _truth(layout: Layout, camera: Camera, is_foreign: bool, size_factor: float, rng: np.random.Generator) -> Annotations:
+def _truth(
+    layout: Layout, camera: Camera, is_foreign: bool, size_factor: float, rng: np.random.Generator
+) -> Annotations:
     label = np.array([rng.choice(_STAND_INS[k]) if k in _STAND_INS else k for k in layout.label])
     size = layout.size * c.TYPICAL_SIZES_M[label] / c.TYPICAL_SIZES_M[layout.label]
     size[c.IS_VEHICLE[label]] *= size_factor
@@ -149,9 +151,18 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
     roughness = (np.exp(rng.normal(0, 0.35, count)) * (2.5 - 2.2 * score) * (1.25 if is_foreign else 1))[:, None]
     is_cut = cut_sides(shown, camera, np.full(count, floor_px))
     jitter = (
-        rng.normal(size=(count, 4)) * roughness * (0.5 + np.tile(sides * _JITTER[true.label], 2)) * np.where(is_cut, 0.4, 1)
+        rng.normal(size=(count, 4))
+        * roughness
+        * (0.5 + np.tile(sides * _JITTER[true.label], 2))
+        * np.where(is_cut, 0.4, 1)
     )
-    jitter += _TIGHTNESS[true.label, None] * (rng.exponential() if is_foreign else 1) * np.tile(sides, 2) * (1, 1, -1, -1) * ~is_cut
+    jitter += (
+        _TIGHTNESS[true.label, None]
+        * (rng.exponential() if is_foreign else 1)
+        * np.tile(sides, 2)
+        * (1, 1, -1, -1)
+        * ~is_cut
+    )
     box_2d = boxes.clip(shown + np.clip(jitter, -0.4 * np.tile(sides, 2), 0.4 * np.tile(sides, 2)), camera)
     typical = c.TYPICAL_SIZES_M[true.label]
     size = (

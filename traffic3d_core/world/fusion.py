@@ -16,16 +16,16 @@ from traffic3d_core.world.sightings import Bodies, Sightings
 
 _FIRST_ID = 1000
 _KEPT_S, _SHOWN_S, _SETTLED_S = 3.0, 2.0, 0.25  # for one out of view: its id, its node, and how long it was seen before
-_ACCELERATION, _RELATIVE_ACCELERATION = 0.7, 3.0
+_ACCELERATION, _RELATIVE_ACCELERATION = 0.5, 3.0
 _SHARED_FRAMES = 2.0  # a camera's errors last, so this many of its frames count as one
 _VELOCITY_FRAMES = 8.0  # and its velocities are already filtered
 _SURPRISE = 5.0  # a squared distance past which a measurement counts for less
 _GATE, _OWN_GATE, _LEAST_IOU = 10.0, 25.0, 0.3  # a camera's track keeps its fused one more readily
-_IOU_BONUS, _OWN_BONUS, _AGE_BONUS, _MATURE_S = 15.0, 8.0, 6.0, 1.0
+_IOU_BONUS, _OWN_BONUS, _AGE_BONUS, _MATURE_S = 20.0, 6.0, 6.0, 1.4
 # A second box is part of a near vehicle if so much of it lies on that one, and it is nearly as tall.
-_PART_SHARE, _PART_TALL, _PART_SLOPE = 0.5, 0.6, 0.25
-_HIDDEN_COST, _BEHIND_M = 10.0, 1.5
-_SAME_MPS, _YOUNG_S = 5.0, 1.0
+_PART_SHARE, _PART_TALL, _PART_SLOPE = 0.57, 0.68, 0.22
+_HIDDEN_COST, _BEHIND_M = 7.0, 1.5
+_SAME_MPS, _YOUNG_S = 3.6, 1.0
 _CUT_WEIGHT, _SHAPE_RATE, _SURE_M = 0.2, 0.5, 0.4
 _LEAST_CROSSING = 0.4  # the sine of the angle between a vehicle's side and a ray that is to show where it ends
 

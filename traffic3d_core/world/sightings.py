@@ -16,11 +16,11 @@ from traffic3d_core.world.evidence import Evidence
 UNKNOWN_MPS = 10.0
 _EDGE = 0.02  # of the picture's width: a box that comes so near its side is cut off
 # What a cut and what nearness add to the centre's deviation, as shares of the length, and to the velocity's.
-_CUT_SHARE, _NEAR_SHARE, _DOUBT_MPS = 0.25, 0.3, 10.0
+_CUT_SHARE, _NEAR_SHARE, _DOUBT_MPS = 0.18, 0.4, 10.0
 _NEAR_SLOPE = 0.2  # the height of a 2D box from which it counts as near
 _LEAST_ERROR_M = 0.15
 # Deviations between two views of one thing: of a bearing, with a share of the width; of a range; of the top.
-_BEARING_RAD, _BEARING_SHARE, _WIDTH_SHARE, _RANGE_SHARE, _TOP_RAD = 0.02, 0.2, 0.15, 0.1, 0.04
+_BEARING_RAD, _BEARING_SHARE, _WIDTH_SHARE, _RANGE_SHARE, _TOP_RAD = 0.02, 0.2, 0.11, 0.07, 0.04
 _GATE, _MERGE_GATE = 12.0, 6.0  # the second is for sightings that have different tracks
 _TRACK_BITS = 40
 _SLOPES = Camera(1, 1, 1, 1, 0, 0)
