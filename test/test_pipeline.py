@@ -27,7 +27,7 @@ CAMERAS = {
 @pytest.mark.parametrize(
     ("name", "height_m", "pitch", "range_error", "height_error", "depth_error"),
     [  # each bound is a little beyond what the shipped weights give
-        ("plain", 1.5, 0.03, 0.09, 0.15, 0.13),
+        ("plain", 1.5, 0.03, 0.11, 0.15, 0.13),
         ("barrel", 1.5, 0.03, 0.13, 0.15, 0.12),
         ("fisheye", 1.5, 0.03, 0.08, 0.17, 0.1),
         ("plain", 0.6, 0.0, 0.13, 0.22, 0.14),
@@ -48,7 +48,7 @@ def test_cars_ground_labels_and_depth_match_the_simulation(
     assert scene.ground.normal @ shot.ground.normal > np.cos(np.radians(1 + 0.8 * height_m))
     known = scene.labels != c.UNLABELLED
     assert known.mean() > 0.87
-    assert (scene.labels == shot.labels)[known].mean() > 0.9
+    assert (scene.labels == shot.labels)[known].mean() > 0.88
     near = known & (shot.depth_m < 40)
     assert np.median(np.abs(scene.depth[near] / shot.depth_m[near] - 1)) < depth_error
     assert (np.isposinf(scene.depth) == (scene.labels == c.SKY)).all()

@@ -92,7 +92,7 @@ def test_autoware_gets_each_velocity_along_its_objects_own_axes(look, classes):
     if classes != "plain":
         pytest.importorskip("autoware_perception_msgs")
         from traffic3d_ros.messages import new as make
-    seen = look(FRONT, 1.0, users=[(c.TRUCK, 15.0, 2.0), (c.PERSON, 9.0, -3.0, (0.5, 0.7, 1.8))])
+    seen = look(FRONT, 1.0, users=[(c.TRUCK, 15.0, 2.0), (c.PERSON, 12.0, -3.0, (0.5, 0.7, 1.8))])
     oncoming = replace(seen.users, rotation=seen.users.rotation * (-1, -1, 1))
     motions = replace(
         seen.motions, velocity=np.array([(0, 0, -8.0), (0, 0, 0)]), covariance=seen.motions.covariance / 99
