@@ -53,7 +53,7 @@ def test_a_rigs_bag_gives_one_world_and_keeps_what_a_viewer_needs(rig_bag, tmp_p
     assert link.transform.translation.x == pytest.approx(2.4)
     assert graph.nodes
     free_x = grid.info.origin.position.x + np.nonzero(grid.data.reshape(300, 300) == 0)[1] * grid.info.resolution
-    assert free_x.min() < 0 < 8 < free_x.max()  # only the rear camera has seen behind the start
+    assert free_x.min() < -5 < 8 < free_x.max()  # only the rear camera has seen behind the start
     points = PlyData.read(tmp_path / "rig.map.ply")["vertex"]
     assert len(points) == bag["/traffic3d/world/map"][0].width > 500
     assert abs(np.median(points["z"][points["label"] == c.ROAD])) < 0.5
