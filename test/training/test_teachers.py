@@ -47,11 +47,13 @@ def taught(tmp_path, frame, shot):
 def test_the_heading_teacher_gives_back_the_headings_that_it_was_fitted_on(small_encoder, shot, camera):
     known, teacher = shot.objects[clear_rows(shot.objects)], HeadingTeacher("small", CPU)
     crops, true = teacher.crops(shot.rgb.view, known.box_2d), ray_headings(known, camera)
-    teacher.fit([(crops, torch.from_numpy(known.label), torch.from_numpy(true))])
+    teacher.fit([(crops, *map(torch.from_numpy, (known.label, true, known.size)))])
     for pictures, wanted in ((crops, true), (crops.flip(2), -true)):
         said = teacher(pictures, known.label)[:, 0]
         assert np.isfinite(said[known.label == c.PERSON]).any()
         assert np.nanmedian(np.cos(said - wanted)) > 0.95
+    is_car = known.label == c.CAR
+    np.testing.assert_allclose(teacher(crops, known.label)[is_car, 2:], known.size[is_car], rtol=0.2)
 
 
 def test_the_dense_teacher_learns_labels_and_depth(small_encoder, monkeypatch, frame, shot):

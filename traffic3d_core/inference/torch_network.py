@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from functools import lru_cache
+import threading
+from collections.abc import Callable, Collection
+from functools import lru_cache, partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.view import View
+from traffic3d_core.inference.cuda_graphs import GraphedStep, Tensors
 from traffic3d_core.inference.networks import Networks
 from traffic3d_core.inference.torch_model import Model
 from traffic3d_core.models import input_stage
@@ -30,44 +31,49 @@ class TorchNetwork:
 
 
 class FrameNetwork:
-    """Stages 1 and 2 on the device. The frame's bytes go up in one copy, and the maps come back in one."""
+    """Stages 1 and 2 on the device. After a camera's first few frames, a GPU replays them as one CUDA graph."""
 
     def __init__(self, model: Model, exit_name: str, device: torch.device | str, dtype: torch.dtype) -> None:
         self._device, self._dtype, self._edges = torch.device(device), dtype, model.architecture.edges
         self._network = UpToExit(model.image, exit_name).eval().to(self._device, dtype)
         self._network.body.to(memory_format=torch.channels_last)
-        self._grid = lru_cache(maxsize=4)(self._grid_for)
+        self._step, self._lock = lru_cache(maxsize=8)(self._step_for), threading.Lock()
 
-    def _grid_for(self, view: View) -> Tensor | None:
+    def _step_for(self, view: View) -> Callable[[Tensors, tuple[str, ...]], Tensors]:
         grid = input_stage.sampling_grid(view)
-        return None if grid is None else grid.to(self._device)
+        step = partial(self._on_device, view, None if grid is None else grid.to(self._device))
+        return GraphedStep(step, self._device) if self._device.type == "cuda" else step
 
-    def _staging(self, count: int, dtype: torch.dtype) -> Tensor:
-        """Pinned memory, which torch keeps and hands out again."""
-        return torch.empty(count, dtype=dtype, pin_memory=self._device.type == "cuda")
-
-    @torch.inference_mode()
-    def __call__(self, without: Collection[str], frame: Array, view: View, rows: Array) -> dict[str, Array]:
-        staged = self._staging(rows.nbytes + frame.size, torch.uint8)
-        staged.numpy()[: rows.nbytes] = rows.view(np.uint8)
-        np.copyto(staged.numpy()[rows.nbytes :].reshape(frame.shape), frame)
-        own_rows, pixels = staged.to(self._device, non_blocking=True).split([rows.nbytes, frame.size])
-
-        image = input_stage.resampled(pixels.view(frame.shape), view, self._grid(view))
+    def _on_device(self, view: View, grid: Tensor | None, inputs: Tensors, without: tuple[str, ...]) -> Tensors:
+        image = input_stage.resampled(inputs["frame"], view, grid)
         thumbnail = grey = input_stage.greyed(image)
         for _ in range(3):
             thumbnail = input_stage.halve(thumbnail)
-        channels = input_stage.five_channels(image, grey, own_rows.view(torch.float64).float(), self._edges)
+        channels = input_stage.five_channels(image, grey, inputs["rows"], self._edges)
         outputs = self._network(channels.to(self._dtype, memory_format=torch.channels_last))
-        outputs = {name: value for name, value in outputs.items() if name not in without}
-        outputs["thumbnail"] = thumbnail[:, 0].round()
-
-        flat = torch.cat([value.float().flatten() for value in outputs.values()])
-        parts = self._staging(len(flat), flat.dtype).copy_(flat).split([value.numel() for value in outputs.values()])
-        found = {
-            name: part.view(value.shape).numpy() for (name, value), part in zip(outputs.items(), parts, strict=True)
+        outputs["thumbnail"] = thumbnail[:, 0].round().to(torch.uint8)
+        return {
+            name: (value.float() if value.is_floating_point() else value).contiguous()
+            for name, value in outputs.items()
+            if name not in without
         }
-        return found | {name: found[name].astype(np.uint8) for name in ("labels", "thumbnail")}
+
+    def _staging(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        """Pinned memory, which torch keeps and hands out again."""
+        return torch.empty(shape, dtype=dtype, pin_memory=self._device.type == "cuda")
+
+    @torch.inference_mode()
+    def __call__(self, without: Collection[str], frame: Array, view: View, rows: Array) -> dict[str, Array]:
+        inputs = {"frame": self._staging(frame.shape, torch.uint8), "rows": self._staging(rows.shape, torch.float32)}
+        inputs["frame"].numpy()[:], inputs["rows"].numpy()[:] = frame, rows
+        with self._lock:
+            outputs = {
+                name: self._staging(value.shape, value.dtype).copy_(value, non_blocking=True)
+                for name, value in self._step(view)(inputs, tuple(without)).items()
+            }
+            if self._device.type == "cuda":
+                torch.cuda.current_stream(self._device).synchronize()
+        return {name: value.numpy() for name, value in outputs.items()}
 
 
 def torch_networks(model: Model, device: torch.device | str, dtype: torch.dtype = torch.float32) -> Networks:

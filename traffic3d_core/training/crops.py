@@ -95,7 +95,7 @@ class CropMaker:
         """Add marks, obstacles, road users and a bonnet, each by chance. Returns the objects that the crop shows."""
         if rng.random() < self.recipe.obstacle_share:
             paint_marks(canvas, rng)
-        if objects is not None and not self.plain:
+        if objects is not None and not self.plain and rng.random() < self.recipe.pasted_share:
             objects = self.cut_outs.paste(canvas, objects, rng)
         if rng.random() < self.recipe.obstacle_share:
             taken = np.zeros((0, 4)) if objects is None else objects.box_2d[objects.label != c.UNLABELLED]

@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 import torch
 from msgspec.structs import asdict
+from msgspec.structs import replace as amended
 from torch import Tensor
 
 from traffic3d_core import classes as c
@@ -26,7 +27,7 @@ from traffic3d_core.simulation.frames import simulated_frame
 from traffic3d_core.training.augmentation.cut_outs import CutOuts
 from traffic3d_core.training.crops import CropMaker
 from traffic3d_core.training.example_cache import ExampleCache
-from traffic3d_core.training.examples import Example, cut_outs_file, load_example
+from traffic3d_core.training.examples import Example, cut_outs_file, load_example, teacher_file
 from traffic3d_core.training.recipe import Recipe, Source
 from traffic3d_core.training.supervision.vehicle_targets import PREFIX
 from traffic3d_core.training.workers import in_workers
@@ -34,6 +35,7 @@ from traffic3d_core.vehicles.bodies import catalogue
 
 _LEAST_RARE_PX = 18
 _VAN_M = 2.1  # a car that is taller is as rare as a truck
+_TRUE_SHARE = 0.65  # of the dense teacher's crops, which are of frames with their own labels or depth
 _STORED_ZOOM = 1.35  # a picture is kept at no more than this many times `balanced`'s focal length
 
 
@@ -79,21 +81,43 @@ class TrainingSet:
         given = [b for frames in real for frame in frames if frame.objects is not None for b in frame.objects.body if b]
         self._bodies = [*(body for kind in catalogue().values() for body in kind), *dict.fromkeys(given)]
         self._cache = ExampleCache(folder / "examples", self._bodies)
+        self._is_for_teacher = False
         self._follow(recipe)
 
     def _follow(self, recipe: Recipe) -> None:
         self.recipe, self.frames = recipe, {source: self.frames[source] for source in recipe.sources}
         self.pictured = [(s, index) for s in recipe.sources if s.share for index in range(len(self.frames[s]))]
         """The source and the index of each frame that crops are taken from."""
-        self._odds = np.array([source.share / len(self.frames[source]) for source, _ in self.pictured])
-        rare = self._odds * np.sqrt(np.clip(self._rare_heights() - _LEAST_RARE_PX, 0, 100))
-        self._class_sums, self._sums = np.sqrt(rare.sum(axis=1)).cumsum(), np.vstack([rare, self._odds]).cumsum(axis=1)
+        odds = np.array([source.share / len(self.frames[source]) for source, _ in self.pictured])
+        if self._is_for_teacher:
+            odds = self._teacher_odds(odds)
+        rare = odds * np.sqrt(np.clip(self._rare_heights() - _LEAST_RARE_PX, 0, 100))
+        self._class_sums, self._sums = np.sqrt(rare.sum(axis=1)).cumsum(), np.vstack([rare, odds]).cumsum(axis=1)
 
     def following(self, recipe: Recipe) -> TrainingSet:
         """For a recipe with some of the same sources, without reading them again."""
         other = copy.copy(self)
         other._follow(recipe)
         return other
+
+    def for_teacher(self, crop: tuple[int, int]) -> TrainingSet:
+        """For the dense teacher to learn from: mostly frames with some truth, and no depth that it gave itself."""
+        other = copy.copy(self)
+        other._is_for_teacher = True
+        other._follow(
+            amended(self.recipe, crop=crop, zoom_range=(0.85, 1.5), rare_share=0.15, remounted_share=0, blinded_share=0)
+        )
+        return other
+
+    def _teacher_odds(self, odds: Array) -> Array:
+        has_truth, is_labelled = np.ones((2, len(odds)), bool)
+        for column, (source, index) in enumerate(self.pictured):
+            if source.layout != "simulation":
+                frame = self.frames[source][index]
+                has_truth[column] = bool(frame.labels or frame.points)
+                is_labelled[column] = teacher_file(self.teacher_folder / source.name, frame, "dense").exists()
+        true, other = odds * has_truth, odds * (is_labelled & ~has_truth)
+        return _TRUE_SHARE * true / true.sum() + (1 - _TRUE_SHARE) * other / (other.sum() or 1)
 
     def _rare_heights(self) -> Array:
         """For each class and frame, the pixels of its tallest labelled road user other than an ordinary car."""
@@ -113,14 +137,16 @@ class TrainingSet:
                 self.recipe.architecture.focal_px,
             )
             folder = self.teacher_folder / source.name if is_taught else None
-            example = load_example(self.frames[source][index], focal_px / source.zoom, folder, source.scale_by_cars)
+            frame = self.frames[source][index]
+            example = load_example(frame, focal_px / source.zoom, folder, source.scale_by_cars, self._is_for_teacher)
             if (scale := _STORED_ZOOM * focal_px / example.camera.fy) < 1:
                 return replace(
                     example, rgb=cv2.resize(example.rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
                 )
             return example
 
-        return self._cache.get(f"{source.name}/{index}", load)
+        suffix = "_for_teacher" if self._is_for_teacher and source.is_taught else ""
+        return self._cache.get(f"{source.name}/{index}{suffix}", load)
 
     def clear_cache(self) -> None:
         """Give back its room on the disk."""

@@ -64,10 +64,11 @@ def camera_of(frame: Frame, rgb: Array, nominal_focal_px: float) -> Camera:
 def _with_headings(objects: Annotations, camera: Camera, path: Path) -> Annotations:
     if not path.exists():
         return objects
-    heading, largeness = np.load(path).T
+    heading, largeness, *sides = np.load(path).T
     middles = camera.rays((objects.box_2d[:, :2] + objects.box_2d[:, 2:]) / 2)
     label = np.where((objects.label == c.TRUCK) & (largeness < _VAN_LARGENESS), c.CAR, objects.label)
-    return replace(objects, label=label, rotation=LEVEL.rotations(heading + LEVEL.azimuths(middles)))
+    size = np.where(label[:, None] == c.CAR, np.transpose(sides), objects.size) if sides else objects.size
+    return replace(objects, label=label, size=size, rotation=LEVEL.rotations(heading + LEVEL.azimuths(middles)))
 
 
 def load_example(

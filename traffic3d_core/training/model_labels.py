@@ -124,10 +124,10 @@ def complete_bonnet(cells: LabelledCells, objects: Annotations) -> None:
 
 
 def label_by_lidar(cells: LabelledCells, points: Array, ground: Ground) -> None:
-    """Where a near return lies well over the ground, something stands, though the teacher may call it terrain."""
+    """Where a near return lies well over the ground, something stands, though the teacher may call it ground."""
     over = points[(points @ ground.normal + ground.height > 0.5) & (points[:, 2] < 20)]
     row, column, _ = pixels_in_view(over, cells.grid)
-    is_wrong = np.isin(cells.labels[row, column], (c.TERRAIN, c.UNLABELLED))
+    is_wrong = SHOWS_GROUND[said := cells.labels[row, column]] | (said == c.UNLABELLED)
     cells.labels[row[is_wrong], column[is_wrong]] = ANYTHING_STANDING
 
 

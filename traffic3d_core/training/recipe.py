@@ -76,6 +76,8 @@ class Phase(Section, frozen=True):
     batch: Count = 8
     batches: Count = 1
     """A step averages so many, rounded up so that the processes of torchrun get equal shares."""
+    echoes: Count = 1
+    """How many times each batch is used, for a GPU that learns faster than the cores make crops."""
     crop: tuple[Side, Side] | None = None
     """In place of the recipe's. Small crops teach more in a minute, and large ones teach what fills a picture."""
     final_lr_share: Share = 0.0
@@ -103,7 +105,10 @@ class Teachers(Section, frozen=True):
     steps: Count = 900
     lessons: Count = 800
     """How many pictures each of the dense teacher's two rounds is fitted on. Each takes 5 MB of the device's memory."""
-    detector: str = "facebook/detr-resnet-50"
+    fine_tuning_steps: Annotated[int, Meta(ge=0)] = 0
+    """Then the dense teacher's encoder is trained too, for so many steps. That needs a GPU."""
+    detector: str | None = "facebook/detr-resnet-50"
+    """Without one, the model of --start-from gives the boxes."""
     masker: str | None = None
     """A SAM, such as facebook/sam-vit-base, to cut out rare road users, for their labels and for pasting."""
     masks: Count = 500
@@ -125,6 +130,10 @@ class Weights(Section, frozen=True):
     visibility: float = 0.3
     objects: float = 0.3
     depth: float = 0.5
+    taught_depth: float = 0.5
+    """Of model-labelled depth, as a multiple of `depth`."""
+    depth_gradients: float = 0.0
+    """Of the differences in depth between nearby cells, likewise."""
     vehicles: float = 0.3
     fast: float = 0.4
     balanced: float = 1.0
@@ -157,6 +166,8 @@ class Recipe(Section, frozen=True):
     """Of the crops, which are aimed at a road user other than an ordinary car, from whichever frames have one."""
     remounted_share: Share = 0.12
     """Of the crops, which are seen as if from another height."""
+    pasted_share: Share = 1.0
+    """Of the crops, which may get road users that the masker cut out. A long run would learn those by heart."""
     obstacle_share: Share = 0.35
     """Of the crops, which get things of no known class. As many get flat marks, which must stay free."""
     blinded_share: Share = 0.08

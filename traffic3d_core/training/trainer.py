@@ -21,10 +21,10 @@ from torch import nn
 from torch.utils.tensorboard import SummaryWriter
 
 from traffic3d_core.errors import Traffic3DError
+from traffic3d_core.inference.cuda_graphs import GraphedStep
 from traffic3d_core.inference.manifest import MANIFEST, Manifest, TrainingData, read_manifest
 from traffic3d_core.inference.torch_model import Model, load_model, save_model
 from traffic3d_core.training import distributed
-from traffic3d_core.training.cuda_graphs import GraphedStep
 from traffic3d_core.training.dataset import TrainingSet
 from traffic3d_core.training.graphs import GraphPool, graphs_of_crops
 from traffic3d_core.training.precision import mixed_precision
@@ -32,7 +32,7 @@ from traffic3d_core.training.recipe import Phase, Recipe
 from traffic3d_core.training.run_folder import keep_recipe, resumed_checkpoint, save_checkpoint
 from traffic3d_core.training.supervision.objective import Objective, Tensors, exit_weights, input_channels
 from traffic3d_core.training.teachers.teaching import Teaching
-from traffic3d_core.training.workers import in_workers
+from traffic3d_core.training.workers import echoed, in_workers
 
 _CHECKPOINT_S, _LOG_EVERY, _WARM_UP_STEPS = 90.0, 21, 200
 _SETTLING_BATCHES = 80
@@ -168,7 +168,8 @@ class Trainer:
             rng = np.random.default_rng([self.recipe.seed, index, *key])
             return crops.batch(phase.batch, rng, phase.plain, with_vehicles)
 
-        return in_workers(batch, keys, self.device)
+        fresh = in_workers(batch, keys[:: phase.echoes], self.device)
+        return islice(echoed(fresh, phase.echoes, self.device), len(keys))
 
     def _stepper(
         self, index: int, phase: Phase, optimiser: torch.optim.Optimizer
@@ -196,7 +197,6 @@ class Trainer:
                 rng = np.random.default_rng([self.recipe.seed, index, step, number, 1])
                 if not is_graphed:
                     torch.manual_seed(int(rng.integers(1 << 62)))
-                batch = {name: value.to(self.device, non_blocking=True) for name, value in batch.items()}
                 terms = objective(batch, exit_weights(self.recipe, phase, step), pool and partial(graph_terms, rng))
                 if terms["total"].requires_grad:  # with a frozen trunk, a batch with no vehicle trains nothing
                     (terms["total"] / len(batches)).backward()
@@ -223,9 +223,7 @@ class Trainer:
         ):
             for layer in layers:
                 layer.momentum = 1 / seen
-            channels = input_channels(
-                {name: batch[name].to(self.device) for name in ("rgb", "rows")}, architecture.edges
-            )
+            channels = input_channels(batch, architecture.edges)
             with mixed_precision(self.model.image, self.device, self.recipe.bf16):
                 self.model.image(channels, architecture.exits_by_name)
         for layer, momentum in zip(layers, momenta, strict=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from traffic3d_core.training import distributed
 T = TypeVar("T")
 R = TypeVar("R")
 _FEWEST_ITEMS = 16  # fewer are not worth a process
+_ECHO_GAP = 100  # fresh batches between two uses of one
 
 
 class _Mapped(Dataset[Any]):
@@ -55,6 +56,16 @@ def in_workers(function: Callable[[T], R], items: Sequence[T], device: torch.dev
         if isinstance(result, Traffic3DError):
             raise result
         yield result
+
+
+def echoed(
+    batches: Iterable[dict[str, torch.Tensor]], times: int, device: torch.device
+) -> Iterator[dict[str, torch.Tensor]]:
+    """Each batch on the device, followed by earlier ones, so that each comes about so many times."""
+    recent: deque[dict[str, torch.Tensor]] = deque(maxlen=1 + (times - 1) * _ECHO_GAP)
+    for batch in batches:
+        recent.appendleft({name: value.to(device, non_blocking=True) for name, value in batch.items()})
+        yield from (recent[echo * _ECHO_GAP % len(recent)] for echo in range(times))
 
 
 def batches_by_shape(

@@ -15,7 +15,7 @@ from traffic3d_core.training.supervision.label_sets import set_cross_entropy
 _EDGE_WEIGHT = 2.0
 _MAX_BOUNDARY_WEIGHT = 20.0
 _MARGIN = 1.0
-_TAUGHT_DEPTH_WEIGHT = 0.5
+_GRADIENT_STEPS_CELLS = (3, 12)
 
 
 def edge_weighted_cross_entropy(
@@ -76,11 +76,30 @@ def _relative(log_error: Tensor) -> Tensor:
     return log_error + (capped.expm1() - capped) + (known - capped).relu()
 
 
-def depth_loss(log_pixel_m: Tensor, measured: Tensor, taught: Tensor, is_to_scale: Tensor) -> Tensor:
-    """The relative error against LiDAR; and L1 in log depth against the teacher, up to any scale that is unknown."""
+def _gradients(error: Tensor) -> Tensor:
+    """How much the error changes from place to place. It sees a wrong shape, even where the scale is wrong too."""
+    changes = (
+        each[:, step:] - each[:, :-step] for each in (error, error.transpose(1, 2)) for step in _GRADIENT_STEPS_CELLS
+    )
+    return torch.stack([_mean_l1(change) for change in changes]).mean()
+
+
+def depth_loss(
+    log_pixel_m: Tensor,
+    measured: Tensor,
+    taught: Tensor,
+    is_to_scale: Tensor,
+    taught_weight: float = 0.5,
+    gradient_weight: float = 0.0,
+) -> Tensor:
+    """The relative error against LiDAR; and against the teacher, up to any scale that is unknown."""
+
+    def loss(error: Tensor) -> Tensor:
+        return _mean_l1(_relative(error)) + (gradient_weight * _gradients(error) if gradient_weight else 0)
+
     error = log_pixel_m.float() - taught
     offset = error.detach().nanmean(dim=(1, 2), keepdim=True) * ~is_to_scale[:, None, None]
-    return _mean_l1(_relative(log_pixel_m.float() - measured)) + _TAUGHT_DEPTH_WEIGHT * _mean_l1(error - offset)
+    return loss(log_pixel_m.float() - measured) + taught_weight * loss(error - offset)
 
 
 def depth_error_loss(log_error: Tensor, log_pixel_m: Tensor, measured: Tensor, taught: Tensor) -> Tensor:

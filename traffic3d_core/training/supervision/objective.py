@@ -61,7 +61,9 @@ def image_terms(outputs: Tensors, batch: Tensors, weights: Weights, label_weight
             batch["taught_depth"],
             batch["is_to_scale"],
         )
-        terms["depth"] = weights.depth * losses.depth_loss(said, measured, taught, is_to_scale)
+        terms["depth"] = weights.depth * losses.depth_loss(
+            said, measured, taught, is_to_scale, weights.taught_depth, weights.depth_gradients
+        )
         metric = torch.where(is_to_scale[:, None, None], taught, torch.nan)
         terms["depth_error"] = _DEPTH_ERROR_WEIGHT * losses.depth_error_loss(
             outputs["log_depth_error"], said, measured, metric

@@ -1,4 +1,4 @@
-"""Labels and depth for every pixel, from a frozen vision transformer and a small head that we fit."""
+"""Labels and depth for every pixel, from a vision transformer and a small head that we fit."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
+from traffic3d_core.datasets.frame import ANYTHING_STANDING
 from traffic3d_core.training.augmentation.bonnets import paint_bonnet
 from traffic3d_core.training.augmentation.canvas import Canvas
 from traffic3d_core.training.augmentation.cut_outs import CutOuts
@@ -21,6 +22,7 @@ from traffic3d_core.training.augmentation.obstacles import paint_marks, paste_ob
 from traffic3d_core.training.augmentation.weather import weathered
 from traffic3d_core.training.augmentation.windows import MIRROR, Window
 from traffic3d_core.training.examples import Example
+from traffic3d_core.training.supervision import losses
 from traffic3d_core.training.supervision.label_sets import class_probabilities, set_cross_entropy, set_overlap_loss
 from traffic3d_core.training.teachers.pixels import normalised, resized, sure_labels
 from traffic3d_core.training.workers import batches_by_shape
@@ -30,6 +32,7 @@ _CELLS = 4  # output cells along a patch
 _CELL_PX, _USUAL_LOG_PIXEL_M = 4, -4.2  # of the canvas on which a lesson is painted
 _CROP = (20, 28)  # rows and columns of the patches that a lesson gives to one step
 _BATCH = {"cuda": 32, "cpu": 4}
+_ENCODER_LR, _LAYER_DECAY, _HEAD_LR = 3e-5, 0.85, 5e-4  # for fine-tuning
 
 
 class Lesson(NamedTuple):
@@ -90,6 +93,7 @@ class DenseTeacher:
         self._patch = self._encoder.patch_embed.patch_size[0]
         self._patches = _PATCHES
         self._lessons: list[Lesson] = []
+        self._rarity = torch.ones(256, device=device)
         self.head: nn.Module = (
             _Head(2 * self._encoder.num_features).eval().to(device).to(memory_format=torch.channels_last)
         )
@@ -135,15 +139,16 @@ class DenseTeacher:
         log_cell_m[np.isin(labels, (c.BONNET, c.OBSTACLE))] = np.nan
         return [labels, log_cell_m], resized(weathered(rgb, rng) if rng.random() < 0.6 else rgb, width, height)
 
-    @torch.no_grad()
     def _inputs(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         pixels, blocks = normalised(pictures), len(self._encoder.blocks)
-        layers = self._encoder.forward_intermediates(
-            pixels.bfloat16(), [blocks * 2 // 3, blocks - 1], norm=True, intermediates_only=True
-        )
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._encoder.training):
+            layers = self._encoder.forward_intermediates(
+                pixels.bfloat16(), [blocks * 2 // 3, blocks - 1], norm=True, intermediates_only=True
+            )
         colours = F.adaptive_avg_pool2d(pixels, tuple(_CELLS * side for side in layers[0].shape[2:])).bfloat16()
         return torch.cat([layer.permute(0, 2, 3, 1) for layer in layers], dim=3), colours.permute(0, 2, 3, 1)
 
+    @torch.no_grad()
     def add_lessons(self, lessons: Iterable[tuple[list[Array], Tensor]]) -> None:
         """Keep their features, on the device."""
         for targets, pictures in batches_by_shape(lessons, self._device):
@@ -154,7 +159,7 @@ class DenseTeacher:
         """Train the head on all the lessons so far. `advance` is called after each step."""
         counts = torch.cat([lesson.labels.flatten() for lesson in self._lessons]).bincount(minlength=256)
         counts[c.UNLABELLED] = 0
-        rarity = (counts / counts.sum().clamp(min=1) + 0.002) ** -0.2
+        self._rarity = (counts / counts.sum().clamp(min=1) + 0.002) ** -0.2
         crop = np.minimum(_CROP, np.min([lesson.features.shape[:2] for lesson in self._lessons], axis=0))
         optimiser = torch.optim.AdamW(self.head.train().parameters(), weight_decay=0.05, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1.5e-3, total_steps=steps, pct_start=0.11)
@@ -163,16 +168,42 @@ class DenseTeacher:
             parts = zip(*(_cropped(self._lessons[index], crop, rng) for index in chosen), strict=True)
             features, colours, labels, log_cell_m = map(torch.stack, parts)
             out = self.head(features, colours)
-            chances, error = class_probabilities(out[:, :-1]), out[:, -1] - log_cell_m
-            loss = (set_cross_entropy(chances, labels) * rarity[labels.long()]).mean() + set_overlap_loss(
-                chances, labels
-            )
+            loss, error = self._label_loss(out[:, :-1], labels), out[:, -1] - log_cell_m
             (loss + 3 * error.nan_to_num().abs().sum() / error.isfinite().sum().clamp(min=1)).backward()
             nn.utils.clip_grad_norm_(self.head.parameters(), 2.0)
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()
             advance()
+        self.head.eval()
+
+    def _label_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        chances = class_probabilities(logits)
+        each = set_cross_entropy(chances, labels) * self._rarity[labels.long()]
+        return each.mean() + set_overlap_loss(chances, labels)
+
+    def fine_tune(self, batches: Iterable[dict[str, Tensor]], steps: int) -> None:
+        """Train the encoder along with the fitted head, on so many batches of crops such as the student's."""
+        self._lessons.clear()
+        blocks = self._encoder.float().train().requires_grad_(False).blocks.requires_grad_()
+        rates = [_HEAD_LR, *(_ENCODER_LR * _LAYER_DECAY**depth for depth in range(len(blocks)))]
+        groups = [{"params": list(part.parameters())} for part in (self.head.train(), *reversed(blocks))]
+        optimiser = torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, steps, pct_start=0.05, cycle_momentum=False)
+        for batch in batches:
+            size = [side // _CELLS * self._patch for side in batch["labels"].shape[1:]]
+            pictures = F.interpolate(batch["rgb"].permute(0, 3, 1, 2).float(), size, mode="bilinear")
+            out = self.head(*self._inputs(pictures.permute(0, 2, 3, 1)))
+            measured, taught = batch["measured_depth"], batch["taught_depth"]
+            depth = losses.depth_loss(
+                out[:, -1] - np.log(_CELL_PX), measured, taught, batch["is_to_scale"], gradient_weight=1
+            )
+            (self._label_loss(out[:, :-1], batch["labels"]) + 3 * depth).backward()
+            nn.utils.clip_grad_norm_([each for group in groups for each in group["params"]], 2.0)
+            optimiser.step()
+            optimiser.zero_grad()
+            schedule.step()
+        self._encoder.eval().bfloat16()
         self.head.eval()
 
     @torch.no_grad()
@@ -182,9 +213,8 @@ class DenseTeacher:
         if isinstance(self.head, _Head):
             out = (out + self.head(*self._inputs(pictures.flip(2))).flip(3)) / 2
         labels = sure_labels(out[:, :-1], [side // 2 for side in pictures.shape[1:3]])
-        log_pixel_m = (
-            F.avg_pool2d(out[:, -1], 2).cpu().numpy() + np.log(out.shape[2] / np.array(heights))[:, None, None]
-        )
+        labels[labels == c.OBSTACLE] = ANYTHING_STANDING  # it may be any street furniture
+        log_pixel_m = out[:, -1].cpu().numpy() + np.log(out.shape[2] / np.array(heights))[:, None, None]
         return zip(labels, log_pixel_m.astype(np.float16), strict=True)
 
 

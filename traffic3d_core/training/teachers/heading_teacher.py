@@ -1,4 +1,4 @@
-"""Headings for road users that have only a 2D box, and which of their "trucks" are vans.
+"""Headings for road users that have only a 2D box, cars' sizes, and which of their "trucks" are vans.
 
 Few frames have 3D labels, and a student that sees headings only there takes other cameras' cars from
 behind for oncoming ones, and learns its few cyclists by heart. A general model's features carry over much better.
@@ -26,7 +26,8 @@ _PATCHES = 7  # along each side of a crop
 _MIN_HEIGHT_PX = 22
 _RIDGE = 0.2
 _MIN_CONFIDENCE = 0.25
-_MIRRORED = (1, -1, 1, -1, 1)  # the outputs of a mirror image: cos a, sin a, cos 2a, sin 2a and largeness
+_MIRRORED = (1, -1, 1, -1, 1, 1, 1, 1)  # of a mirror image: cos a, sin a, cos 2a, sin 2a, largeness and log size
+_LARGEST_CAR = 0.55  # in log size over a typical car's: a bus's would spoil the fit
 _IS_TAUGHT = c.IS_VEHICLE | c.any_of(c.PERSON, c.RIDER)
 
 
@@ -67,10 +68,11 @@ class HeadingTeacher:
         return F.normalize(features).double().unflatten(0, (2, -1))
 
     def fit(self, lessons: Iterable[Sequence[Tensor]]) -> None:
-        """On the crops, labels and headings of frames that have 3D labels."""
-        crops, label, heading = map(torch.cat, zip(*lessons, strict=True))
+        """On the crops, labels, headings and sizes of frames that have 3D labels."""
+        crops, label, heading, size = map(torch.cat, zip(*lessons, strict=True))
         x = torch.cat([self._features(part) for part in crops.split(64)], dim=1)
         y = torch.stack([*(f(n * heading) for n in (1, 2) for f in (torch.cos, torch.sin)), label != c.CAR], dim=1)
+        y = torch.cat([y, (size / torch.tensor(c.TYPICAL_SIZES_M[c.CAR])).log().clamp(max=_LARGEST_CAR)], dim=1)
         y = torch.stack([y, y * torch.tensor(_MIRRORED)]).to(x)
         fitted = []
         for is_vehicle in (False, True):
@@ -81,15 +83,15 @@ class HeadingTeacher:
         self.weights = torch.stack(fitted)
 
     def __call__(self, crops: Tensor, label: Array) -> Array:
-        """Rows of heading from the ray through the box's middle, and of how large a kind it is, from 0 for a car to 1.
-
-        The heading is NaN where in doubt.
+        """Rows of heading from the ray through the box's middle, NaN where in doubt; of how large a kind it is, from 0
+        for a car to 1; and of its size, if it is a car. The heads of older model folders give no size.
         """
         if not len(crops):
-            return np.zeros((0, 2))
+            return np.zeros((0, self.weights.shape[2] - 3))
         x = self._features(crops)
         both = torch.einsum("mnf,kfo->kmno", x, self.weights.to(x)).cpu().numpy()
         plain, mirrored = np.where(c.IS_VEHICLE[label][:, None], both[1], both[0])
-        said = (plain + mirrored * _MIRRORED) / 2
+        said = (plain + mirrored * _MIRRORED[: plain.shape[1]]) / 2
         heading, confidence = decode_heading(said[:, :4])
-        return np.column_stack([np.where(confidence > _MIN_CONFIDENCE, heading, np.nan), said[:, 4]])
+        size = np.exp(said[:, 5:]) * c.TYPICAL_SIZES_M[c.CAR, : said.shape[1] - 5]
+        return np.column_stack([np.where(confidence > _MIN_CONFIDENCE, heading, np.nan), said[:, 4], size])

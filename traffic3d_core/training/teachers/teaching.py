@@ -40,10 +40,11 @@ from traffic3d_core.training.teachers.box_teacher import BoxTeacher, detector_pi
 from traffic3d_core.training.teachers.dense_teacher import DenseTeacher
 from traffic3d_core.training.teachers.heading_teacher import HeadingTeacher, clear_rows
 from traffic3d_core.training.teachers.start_teacher import StartTeacher
-from traffic3d_core.training.workers import batches_by_shape, in_workers
+from traffic3d_core.training.workers import batches_by_shape, echoed, in_workers
 
 R = TypeVar("R")
 _FORMAT = "2"  # of the fitted heads
+_FINE_TUNING_CROPS, _FINE_TUNING_BATCH = ((1024, 320), (800, 448)), 12
 
 
 class _Item(NamedTuple):
@@ -78,7 +79,7 @@ class Teaching:
         self, data: TrainingSet, teachers: Teachers, out: Path, device: torch.device, progress: Progress
     ) -> None:
         self._teachers, self._file, self._device, self._progress = teachers, out / TEACHERS, device, progress
-        self._with_objects = data.recipe.weights.objects > 0
+        self._data, self._with_objects = data, data.recipe.weights.objects > 0
         self._seed, focal_px = data.recipe.seed, data.recipe.architecture.focal_px
         self._cut_out = {source.name for source in data.frames if source.cut_out}
         self._items = [
@@ -96,9 +97,12 @@ class Teaching:
                     if file.metadata()["encoder"] == self._teachers.encoder:
                         write_whole(self._file, path.read_bytes())
         boxed = [item for item in self._items if item.frame.objects is not None]
+        unboxed = [item for item in self._items if item.frame.objects is None]
         if self._teachers.self_training:
-            self._label_by_start(start_from)
-        self._label_boxes([item for item in self._items if item.frame.objects is None])
+            self._label_by_start(start_from, self._items, "dense")
+        if self._teachers.detector:
+            self._label_boxes(self._teachers.detector, unboxed)
+        self._label_by_start(start_from, unboxed, "boxes")
         self._label_headings(boxed if self._with_objects else [])
         if self._teachers.masker:
             self._label_masks(self._teachers.masker, [item for item in boxed if item.folder.name in self._cut_out])
@@ -132,22 +136,25 @@ class Teaching:
         for found, pictures in batches_by_shape(pairs, self._device):
             yield [item for item, _ in found], [size for _, size in found], pictures
 
-    def _label_by_start(self, start_from: Path | None) -> None:
-        if not (wanted := [item for item in self._items if not item.file("dense").exists()]):
+    def _label_by_start(self, start_from: Path | None, items: list[_Item], output: TeacherOutput) -> None:
+        if not (wanted := [item for item in items if not item.file(output).exists()]):
             return
         if start_from is None:
-            raise Traffic3DError("the recipe has self_training: give --start-from, the model that labels its frames")
+            raise Traffic3DError(
+                "the recipe has self_training or no detector: give --start-from, the model that labels its frames"
+            )
         teacher = StartTeacher(start_from)
         for item in self._progress.track(wanted, description="model-labelling frames"):
             rgb = item.frame.image()
             labels, log_pixel_m, boxes = teacher(rgb, camera_of(item.frame, rgb, item.nominal_focal_px))
             if item.frame.objects is None:
                 _keep(item.file("boxes"), np.save, boxes)
-            _keep(item.file("dense"), np.savez, labels=labels, log_pixel_m=log_pixel_m)
+            if output == "dense":
+                _keep(item.file("dense"), np.savez, labels=labels, log_pixel_m=log_pixel_m)
 
-    def _label_boxes(self, items: list[_Item]) -> None:
+    def _label_boxes(self, detector: str, items: list[_Item]) -> None:
         if wanted := [item for item in items if not item.file("boxes").exists()]:
-            teacher = BoxTeacher(self._teachers.detector, self._device)
+            teacher = BoxTeacher(detector, self._device)
             for some, sizes, pictures in self._pictures(wanted, detector_picture, "model-labelling boxes"):
                 for item, found in zip(some, teacher(pictures, sizes), strict=True):
                     _keep(item.file("boxes"), np.save, found)
@@ -164,7 +171,7 @@ class Teaching:
             assert frame.objects is not None
             assert frame.camera is not None
             known = frame.objects[clear_rows(frame.objects)]
-            numbers = map(torch.from_numpy, (known.label, ray_headings(known, frame.camera)))
+            numbers = map(torch.from_numpy, (known.label, ray_headings(known, frame.camera), known.size))
             return [teacher.crops(frame.image, known.box_2d), *numbers]
 
         if lessons:
@@ -197,7 +204,7 @@ class Teaching:
             labels = np.concatenate([label[rows] for _, (label, rows, _) in some])
             said = teacher(torch.cat([crops for _, (_, _, crops) in some]), labels)
             for item, (label, rows, _) in some:
-                found = np.full((len(label), 2), np.nan)
+                found = np.full((len(label), said.shape[1]), np.nan)
                 found[rows], said = said[: len(rows)], said[len(rows) :]
                 _keep(item.file("headings"), np.save, found)
 
@@ -239,6 +246,7 @@ class Teaching:
         teacher = DenseTeacher(self._teachers.encoder, self._device)
         if can_fit:
             self._fit_dense(teacher)
+            self._fine_tune(teacher)
             wanted = self._items
         else:
             teacher.load(self._fitted("dense."))
@@ -265,6 +273,17 @@ class Teaching:
         self._write_dense(teacher, others[:count])
         fit(others[:count], lambda item: item.example(for_teacher=True), self._teachers.steps)
         self._add_fitted(teacher.head.state_dict(prefix="dense."))
+
+    def _fine_tune(self, teacher: DenseTeacher) -> None:
+        if not (steps := self._teachers.fine_tuning_steps):
+            return
+        self._data.warm_up(with_vehicles=False)
+        sets = [self._data.for_teacher(crop) for crop in _FINE_TUNING_CROPS]
+
+        def batch(step: int) -> dict[str, Tensor]:
+            return sets[step % len(sets)].batch(_FINE_TUNING_BATCH, np.random.default_rng([self._seed, step]))
+
+        teacher.fine_tune(echoed(self._each(batch, range(steps), "fine-tuning the teacher"), 1, self._device), steps)
 
     def _write_dense(self, teacher: DenseTeacher, items: list[_Item]) -> None:
         for some, sizes, pictures in self._pictures(items, teacher.picture, "model-labelling pixels"):

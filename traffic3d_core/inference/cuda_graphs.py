@@ -1,4 +1,4 @@
-"""Replaying a training step as a CUDA graph. Our network is so small that a GPU would otherwise wait for Python."""
+"""Replaying a step as a CUDA graph. Our network is so small that a GPU would otherwise wait for Python."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ _WARM_UP_STEPS = 3
 
 
 class GraphedStep:
-    """Calls `step` with a batch on the GPU. The shapes of the batch and the `variant` must decide all that it does."""
+    """Calls `step` with a batch on the GPU. The shapes of the batch and the `variant` must decide all that it does.
+
+    A call may write over the outputs of the one before.
+    """
 
     def __init__(self, step: Callable[[Tensors, Any], Tensors], device: torch.device) -> None:
         self._step, self._device, self._stream = step, device, torch.cuda.Stream(device)
@@ -32,7 +35,7 @@ class GraphedStep:
                     outputs = self._step(inputs, variant)
                 torch.cuda.synchronize()
                 return outputs
-            # The loader's thread goes on pinning memory meanwhile.
+            # Other threads may go on using the GPU meanwhile.
             with torch.cuda.graph(
                 graph := torch.cuda.CUDAGraph(), stream=self._stream, capture_error_mode="thread_local"
             ):
