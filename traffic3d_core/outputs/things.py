@@ -34,9 +34,9 @@ def place_things(terrain: Terrain, has_ground: bool) -> ThingCells:
     the foot of its column. A foot that something else hides gives only the second limit.
     """
     maps = terrain.maps
-    is_thing = maps.labels == c.OBSTACLE
-    if not is_thing.any():
+    if c.OBSTACLE not in maps.labels.tobytes():
         return _NO_THINGS
+    is_thing = maps.labels == c.OBSTACLE
     count, regions = cv2.connectedComponents(is_thing.view(np.uint8))
     column, row = np.nonzero(is_thing.T)
     thing, depth_m = regions[row, column], maps.depth_m[row, column].astype(np.float64)

@@ -40,13 +40,14 @@ class Maps:
     def from_network(cls, outputs: Mapping[str, Array], camera: Camera, tuning: Tuning) -> Maps:
         """From the network's outputs for one image."""
         labels, logits = outputs["labels"], outputs["logits"]
+        bonnet_row = np.full(labels.shape[1], len(labels))
         if "objects" not in outputs:
             unknown = np.full(labels.shape, np.nan, np.float32)
-            return cls(camera, labels, logits, unknown, unknown, np.zeros(0), np.full(labels.shape[1], len(labels)))
-        bonnet_row = find_bonnet(labels)
-        if (top := bonnet_row.min()) < len(labels):
+            return cls(camera, labels, logits, unknown, unknown, np.zeros(0), bonnet_row)
+        if c.BONNET in labels.tobytes():
+            top = (bonnet_row := find_bonnet(labels)).min()
             labels[top:][np.arange(top, len(labels))[:, None] >= bonnet_row] = c.UNLABELLED
-        if len(elsewhere := (labels.ravel() == c.BONNET).nonzero()[0]):  # it may be a near vehicle
+            elsewhere = (labels.ravel() == c.BONNET).nonzero()[0]  # it may be a near vehicle
             labels.put(elsewhere, logits[: c.BONNET].reshape(c.BONNET, -1).take(elsewhere, axis=1).argmax(axis=0))
         if len(logits) > c.OBSTACLE and tuning.obstacle_margin:
             best = np.maximum(np.maximum(logits[c.ROAD], logits[c.SIDEWALK]), logits[c.TERRAIN])
@@ -66,8 +67,9 @@ class Maps:
 
     def cell_rays(self, row: Array, column: Array) -> Array:
         """The N×3 rays of cells."""
-        cells = self.cells
-        return np.array([(column - cells.cx) / cells.fx, (row - cells.cy) / cells.fy, np.ones_like(row)]).T
+        cells, rays = self.cells, np.ones((3, *np.shape(row)))
+        rays[0], rays[1] = (column - cells.cx) / cells.fx, (row - cells.cy) / cells.fy
+        return rays.T
 
     def confidence(self, row: Array, column: Array) -> Array:
         """The probability of the label at each of these cells."""

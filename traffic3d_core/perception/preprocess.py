@@ -34,11 +34,12 @@ def network_inputs(rgb: Array, view: View, architecture: Architecture, takes: st
 
 def _gradient(grey: Array) -> Array:
     depth = cv2.CV_16S if grey.dtype == np.uint8 else cv2.CV_32F
-    gx, gy = (cv2.Sobel(grey, depth, *order) for order in ((1, 0), (0, 1)))
+    slope = cv2.Sobel(grey, depth, 1, 0)
     # Not cv2.magnitude, whose last bit depends on where the arrays lie in memory.
-    squared = cv2.multiply(gx, gx, dtype=cv2.CV_32F)
-    squared += cv2.multiply(gy, gy, dtype=cv2.CV_32F)
-    return np.sqrt(squared, out=squared)
+    squared = cv2.multiply(slope, slope, dtype=cv2.CV_32F)
+    slope = cv2.Sobel(grey, depth, 0, 1, slope)
+    squared += cv2.multiply(slope, slope, dtype=cv2.CV_32F)
+    return cv2.sqrt(squared, squared)
 
 
 def edge_confidence(grey: Array, method: EdgeMethod) -> tuple[Array, float]:
@@ -85,12 +86,11 @@ class _ByteImage(threading.local):
 
     def __call__(self, view: View, rgb: Array, rows: Array, edges: Array, factor: float) -> Array:
         if view is not self.view:
-            self.view, self.rgba = view, np.empty((*edges.shape, 4), np.uint8)
             fixed = np.rint(255 * bytes_from_channels(np.outer(rows, [0, 0, 0, 1, 0]))).astype(np.uint8)
-            self.pixels = np.repeat(fixed[:, None], rgb.shape[1], axis=1)
-        cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA, self.rgba)
-        cv2.insertChannel(cv2.convertScaleAbs(edges, alpha=255 * factor), self.rgba, 3)
-        cv2.insertChannel(self.rgba.view(np.int32), self.pixels.view(np.int32), 0)
+            self.view, self.pixels = view, np.repeat(fixed[:, None], rgb.shape[1], axis=1)
+        rgba = cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA)
+        cv2.insertChannel(cv2.convertScaleAbs(edges, alpha=255 * factor), rgba, 3)
+        cv2.insertChannel(rgba.view(np.int32), self.pixels.view(np.int32), 0)
         return self.pixels
 
 
