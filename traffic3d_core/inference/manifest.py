@@ -14,7 +14,7 @@ from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.models.architecture import Architecture, upgraded
 from traffic3d_core.perception.tuning import TUNING_OF_FORMATS_1_TO_3, Tuning
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 SHIPPED_MODEL = PipelineConfig().model_folder
 MANIFEST, WEIGHTS, GRAPH_ONNX = "model.json", "weights.safetensors", "graph.onnx"
 TEACHERS = "teachers.safetensors"

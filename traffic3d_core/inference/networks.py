@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import onnxruntime
 
 from traffic3d_core.arrays import Array, Network
@@ -17,6 +18,11 @@ from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.inference.manifest import GRAPH_ONNX, read_manifest
 from traffic3d_core.models.architecture import Architecture
 from traffic3d_core.perception.tuning import Tuning
+
+CHANNELS_LAST = ".channels_last"
+"""Ends the name of an output that is stored as B×H×W×C. It is handed on as a B×C×H×W view, under its plain name."""
+IS_WANTED = ".is_wanted"
+"""Ends the name of an input that says whether to compute the output of that name."""
 
 
 def default_threads() -> int:
@@ -37,13 +43,18 @@ class OnnxNetwork:
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise Traffic3DError(f"{model!s:.200} is not a readable network: {str(error).splitlines()[0]}") from error
         self._inputs = [value.name for value in self._session.get_inputs()]
-        self._outputs = [value.name for value in self._session.get_outputs()]
+        self._outputs = {value.name.removesuffix(CHANNELS_LAST): value.name for value in self._session.get_outputs()}
         if takes and takes not in self._inputs:
             raise Traffic3DError(f"{model!s} is another network: it takes {', '.join(self._inputs)}, and not {takes}")
 
     def __call__(self, without: Collection[str] = (), **inputs: Array) -> dict[str, Array]:
-        wanted = [name for name in self._outputs if name not in without]
-        return dict(zip(wanted, self._session.run(wanted, {name: inputs[name] for name in self._inputs}), strict=True))
+        wanted = {name: stored for name, stored in self._outputs.items() if name not in without}
+        given = {
+            name: np.array(name.removesuffix(IS_WANTED) in wanted) if name.endswith(IS_WANTED) else inputs[name]
+            for name in self._inputs
+        }
+        found = zip(wanted.items(), self._session.run(list(wanted.values()), given), strict=True)
+        return {name: value if name == stored else value.transpose(0, 3, 1, 2) for (name, stored), value in found}
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from traffic3d_core.arrays import Array
+from traffic3d_core.inference.lean_outputs import with_lean_outputs
 from traffic3d_core.inference.networks import OnnxNetwork
 from traffic3d_core.models.layout import CHANNELS_FROM_BYTES, bytes_from_channels
 
@@ -46,7 +47,7 @@ def quantised(exported: bytes, crops: Iterable[Array]) -> bytes:
         options.optimized_model_filepath = str(Path(folder, "plain.onnx"))
         onnxruntime.InferenceSession(exported, options, providers=["CPUExecutionProvider"])
         model = onnx.load(options.optimized_model_filepath)
-    return _Rewriter(model, _sampled(model, crops)).model().SerializeToString()
+    return with_lean_outputs(_Rewriter(model, _sampled(model, crops)).model()).SerializeToString()
 
 
 def is_faithful(integers: bytes, floats: bytes, crops: Iterable[Array]) -> bool:

@@ -13,7 +13,7 @@ from traffic3d_core.arrays import Array, Table
 from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.models import layout
-from traffic3d_core.perception.maps import Maps
+from traffic3d_core.perception.maps import Maps, logits_at
 from traffic3d_core.perception.near_vehicles import joined_pieces
 from traffic3d_core.perception.tuning import Tuning
 
@@ -119,7 +119,7 @@ def _peaks(maps: Maps, min_score: float, tuning: Tuning) -> tuple[Array, Array, 
         box = boxes.clip(box + np.outer(lacking * _IS_HUMAN[label], (-0.5, 0, 0.5, 0)), maps.camera)
     seen, is_vehicle = maps.labels.take(cell), c.IS_VEHICLE[label]
     # The two heads err differently about which kind of vehicle it is, so their logits are added.
-    kinds = maps.logits.reshape(len(maps.logits), -1)[c.CAR : c.TRAIN + 1].take(cell, axis=1).mean(axis=2).T
+    kinds = logits_at(maps.logits[c.CAR : c.TRAIN + 1], cell).mean(axis=1)
     label = np.where(is_vehicle, c.CAR + (kinds + values[:, layout.CLASS][:, _VEHICLES]).argmax(axis=1), label)
     if len(riders := (label == c.RIDER).nonzero()[0]):  # or parked bicycles
         label[riders[~_IS_HUMAN[seen[riders]].any(axis=1) & (seen[riders] == c.BICYCLE).any(axis=1)]] = c.BICYCLE

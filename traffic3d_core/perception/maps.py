@@ -17,6 +17,11 @@ from traffic3d_core.perception.ego_mask import find_bonnet
 from traffic3d_core.perception.tuning import Tuning
 
 
+def logits_at(logits: Array, cell: Array) -> Array:
+    """From C×H×W logits, in any order in memory, the …×C of the cells with these flat indices."""
+    return logits.reshape(len(logits), -1).T[cell]
+
+
 @dataclass(frozen=True, eq=False)
 class Maps:
     """What the network saw, in cells that tile the image of `camera`."""
@@ -48,7 +53,7 @@ class Maps:
             top = (bonnet_row := find_bonnet(labels)).min()
             labels[top:][np.arange(top, len(labels))[:, None] >= bonnet_row] = c.UNLABELLED
             elsewhere = (labels.ravel() == c.BONNET).nonzero()[0]  # it may be a near vehicle
-            labels.put(elsewhere, logits[: c.BONNET].reshape(c.BONNET, -1).take(elsewhere, axis=1).argmax(axis=0))
+            labels.put(elsewhere, logits_at(logits[: c.BONNET], elsewhere).argmax(axis=1))
         if len(logits) > c.OBSTACLE and tuning.obstacle_margin:
             best = np.maximum(np.maximum(logits[c.ROAD], logits[c.SIDEWALK]), logits[c.TERRAIN])
             labels[c.IS_GROUND.take(labels) & (logits[c.OBSTACLE] + tuning.obstacle_margin > best)] = c.OBSTACLE
@@ -73,7 +78,7 @@ class Maps:
 
     def confidence(self, row: Array, column: Array) -> Array:
         """The probability of the label at each of these cells."""
-        logits = self.logits.reshape(len(self.logits), -1).take(row * self.labels.shape[1] + column, axis=1)
+        logits = logits_at(self.logits, row * self.labels.shape[1] + column).T.copy()
         return 1 / np.exp(logits - logits.max(axis=0)).sum(axis=0)
 
     def scaled(self, factor: float) -> Maps:
