@@ -51,4 +51,4 @@ sources:
   - {name: bdd100k-unlabelled, layout: images, root: unlabelled/bdd100k, zoom: 0.81, share: 0.5, terms: *bdd}
   - {name: nuscenes, layout: images, root: unlabelled/nuscenes, zoom: 1.07, share: 2.5, terms: "nuScenes (Motional), non-commercial use"}
   - {name: driveai, layout: images, root: unlabelled/driveai, zoom: 0.86, share: 1.5, terms: "drive.ai sample, CC BY 4.0"}
-  - {name: simulation, layout: simulation, frames: 2000, share: 9.5, terms: "Traffic3D's own simulator, Apache-2.0"}
+  - {name: simulation, layout: simulation, frames: 1500, share: 9.5, terms: "Traffic3D's own simulator, Apache-2.0"}
