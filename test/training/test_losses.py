@@ -103,3 +103,15 @@ def test_the_depth_error_loss_is_least_at_the_true_deviation():
         return losses.depth_error_loss(torch.full((1, 1, 1), math.log(deviation)), said, said + 0.1, unknown)
 
     assert loss(0.1 * 2**0.5) < min(loss(0.12), loss(0.16))
+
+
+def test_the_depth_gradients_see_a_wrong_shape_and_not_a_wrong_scale():
+    true, unknown = torch.zeros(1, 20, 20), torch.full((1, 20, 20), torch.nan)
+
+    def added(said):
+        return torch.diff(
+            torch.stack([losses.depth_loss(said, true, unknown, torch.tensor([True]), 0, w) for w in (0, 1)])
+        )
+
+    assert added(true + 0.3) == 0
+    assert added(true + torch.linspace(0, 0.3, 20)) > 0.01

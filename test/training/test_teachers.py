@@ -4,6 +4,7 @@ from functools import partial
 import cv2
 import numpy as np
 import pytest
+from rich.progress import Progress
 
 pytest.importorskip("torch")
 
@@ -14,9 +15,11 @@ from traffic3d_core import classes as c
 from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.geometry import boxes
 from traffic3d_core.inference.manifest import SHIPPED_MODEL
+from traffic3d_core.training import dataset
 from traffic3d_core.training.examples import load_example, teacher_file
+from traffic3d_core.training.recipe import Phase, Phases, Recipe, Source, Teachers
 from traffic3d_core.training.supervision.object_targets import ray_headings
-from traffic3d_core.training.teachers import dense_teacher, mask_teacher
+from traffic3d_core.training.teachers import dense_teacher, mask_teacher, teaching
 from traffic3d_core.training.teachers.heading_teacher import HeadingTeacher, clear_rows
 from traffic3d_core.training.teachers.start_teacher import StartTeacher
 
@@ -70,6 +73,34 @@ def test_the_dense_teacher_learns_labels_and_depth(small_encoder, monkeypatch, f
 
     assert (labels == truth(shot.labels, labels)).mean() > 0.55
     assert np.median(np.abs(log_pixel_m - np.log(truth(shot.depth_m, log_pixel_m) / 540))) < 0.3
+
+
+def test_fine_tuning_trains_the_encoder_and_labels_frames_that_have_only_boxes(
+    small_encoder, tmp_path, monkeypatch, frame, shot
+):
+    cars = shot.objects[shot.objects.label == c.CAR]
+    boxed = replace(
+        frame, camera=None, labels=None, points=None, objects=Annotations.from_boxes(cars.label, cars.box_2d)
+    )
+    monkeypatch.setattr(dataset, "_frames", lambda source, _: [frame if source.name == "true" else boxed])
+    monkeypatch.setattr(dense_teacher, "_PATCHES", 130)
+    monkeypatch.setattr(teaching, "_FINE_TUNING_CROPS", ((192, 128),))
+    encoders = []
+    monkeypatch.setattr(
+        timm, "create_model", lambda *_, new=timm.create_model, **__: encoders.append(new()) or encoders[-1]
+    )
+    teachers = Teachers(steps=20, lessons=2, fine_tuning_steps=3, detector=None)
+    sources = [Source(name, "kitti", "ours") for name in ("true", "boxed")]
+    data = dataset.TrainingSet(Recipe(sources, Phases(*[Phase(1e-3)] * 4), teachers=teachers), None, tmp_path)
+    teaching.Teaching(data, teachers, tmp_path, CPU, Progress(disable=True)).run(None)
+    frozen, tuned = (encoder.blocks[-1].mlp.fc2.bias for encoder in encoders)
+    assert not frozen.any()
+    assert tuned.any()
+    example = data.example(sources[1], 0)
+    assert np.isfinite(example.log_pixel_m).all()
+    assert np.isfinite(example.objects.size[clear_rows(example.objects)]).all()
+    # What it learns from has no depth of its own making, such as the sky's.
+    assert np.isnan(data.for_teacher((192, 128)).example(sources[1], 0).log_pixel_m[0]).all()
 
 
 def test_an_unlabelled_frames_cars_give_its_scale_and_its_road(tmp_path, frame, shot, taught):

@@ -28,6 +28,7 @@ from traffic3d_core.training import dataset, trainer
 from traffic3d_core.training.recipe import read_recipe
 from traffic3d_core.training.supervision.object_targets import CLASS
 from traffic3d_core.training.teachers import dense_teacher, teaching
+from traffic3d_core.training.workers import echoed
 
 CPU, QUIET = torch.device("cpu"), Progress(disable=True)
 CONFIG = Path(__file__).parents[2] / "config"
@@ -93,6 +94,12 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, op
         assert not torch.equal(before[name], resumed.model.state_dict()[name])
     with pytest.raises(Traffic3DError, match="another recipe"):
         trainer.Trainer(read_recipe(tiny_recipe(tmp_path, seed=1)), None, tmp_path / "b", CPU)
+
+
+def test_an_echoed_batch_comes_again_later():
+    numbers = [int(batch["n"]) for batch in echoed(({"n": torch.tensor(n)} for n in range(300)), 2, CPU)]
+    assert numbers[::2] == list(range(300))
+    assert numbers[201::2] == list(range(200))
 
 
 def flat(network):
