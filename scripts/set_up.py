@@ -15,6 +15,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -22,12 +23,13 @@ SOURCED_ROS = os.environ.get("ROS_DISTRO") if os.environ.get("AMENT_PREFIX_PATH"
 HOME = ROOT / ".environment" / f"{SOURCED_ROS or 'wheels'}-python{sys.version_info[0]}.{sys.version_info[1]}"
 VENV = HOME / "venv"
 LINKED = ("traffic3d_core", "traffic3d_ros", "launch", "config")
+QUICK_BUILD = ROOT / "scripts/quick_build.cmake"
 PINS = [ROOT / "requirements/development.txt", *([] if SOURCED_ROS else [ROOT / "requirements/ros-wheels.txt"])]
 
 
 def shell(script: str) -> None:
     """Run bash in the environment's folder, and keep its output for a failure."""
-    script = f"exec 2>&1\n{script}"
+    script = f"exec 2>&1\nunset PYTHONDONTWRITEBYTECODE\n{script}"  # the build starts the same generators many times
     subprocess.run(["bash", "-ec", script], cwd=HOME, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=True)
 
 
@@ -53,23 +55,28 @@ def install_dependencies() -> None:
     pip_install(*(f"--requirement={pin}" for pin in PINS))
 
 
-def install_core_dependencies() -> None:
-    """Of the pinned packages, those that build and run the nodes."""
-    (settings := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+def install_build_dependencies() -> None:
+    """Of the pinned packages, those that build the nodes."""
     lists = [f"--requirement={path}" for path in (ROOT / "requirements/build.in", *PINS[1:])]
-    pip_install("--no-compile", f"--constraint={PINS[0]}", *lists, *settings["options"]["install_requires"].split())
+    pip_install("--no-compile", f"--constraint={PINS[0]}", *lists, "numpy")
+
+
+def install_core_dependencies() -> None:
+    """Of the pinned packages, those that run the nodes. The build reads none that this adds."""
+    (settings := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    pip_install("--no-compile", f"--constraint={PINS[0]}", *settings["options"]["install_requires"].split())
 
 
 def pip_install(*arguments: str) -> None:
     """Into the virtual environment."""
     shell(shlex.join(["venv/bin/python", "-m", "pip", "install", "--quiet", *arguments]))
-    # The wheels' CMake files name include folders on the machine that built them.
-    for path in VENV.glob("share/**/*.cmake"):
-        path.write_text(re.sub(r'"/opt/python/[^"]*"', '""', path.read_text()))
 
 
 def build_package() -> None:
     """Build with colcon. The install links to the sources, so an edit needs no new build."""
+    # The wheels' CMake files name include folders on the machine that built them.
+    for path in VENV.glob("share/**/*.cmake"):
+        path.write_text(re.sub(r'"/opt/python/[^"]*"', '""', path.read_text()))
     for folder in ("source", "build", "install"):
         shutil.rmtree(HOME / folder, ignore_errors=True)
     # CMake refuses NumPy's headers if they lie inside the package's own folder, as this environment does.
@@ -85,6 +92,8 @@ def build_package() -> None:
     packages = [HOME / "source", *([] if SOURCED_ROS else (ROOT / "scripts/stand_ins").iterdir())]
     build = ["python", "-m", "colcon", "build", "--symlink-install", "--merge-install", "--paths", *map(str, packages)]
     cmake = ["--cmake-args", "-Wno-dev", "--no-warn-unused-cli", f"-DPython3_EXECUTABLE={VENV}/bin/python"]
+    if not SOURCED_ROS:
+        cmake.append(f"-DCMAKE_PROJECT_INCLUDE={QUICK_BUILD}")
     shell(exports + shlex.join(build + cmake))
     (HOME / "activate.sh").write_text(f"{exports}source {shlex.quote(str(HOME / 'install/local_setup.bash'))}\n")
 
@@ -95,17 +104,21 @@ def main() -> None:
         sys.exit(f"traffic3d: needs Python 3.10 or later, and {sys.executable} is older: set $PYTHON")
     HOME.mkdir(parents=True, exist_ok=True)
     pins: list[object] = [sys.version, *(pin.read_text() for pin in PINS)]
-    definitions = [ROOT / "CMakeLists.txt", ROOT / "package.xml", *sorted(ROOT.glob("msg/**/*.msg"))]
+    definitions = [ROOT / "CMakeLists.txt", ROOT / "package.xml", QUICK_BUILD, *sorted(ROOT.glob("msg/**/*.msg"))]
     linked = sorted(path for folder in LINKED for path in (ROOT / folder).rglob("*") if "__pycache__" not in path.parts)
-    with (HOME / "lock").open("w") as lock:
+    package = [pins, linked, *(path.read_text() for path in definitions)]
+    with (HOME / "lock").open("w") as lock, ThreadPoolExecutor() as pool:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
             when_changed("interpreter", [sys.version], make_venv)
             if "--no-extras" in sys.argv:
-                when_changed("core-dependencies", pins, install_core_dependencies)
+                when_changed("build-dependencies", pins, install_build_dependencies)
+                core = pool.submit(when_changed, "core-dependencies", pins, install_core_dependencies)
+                when_changed("package", package, build_package)
+                core.result()
             else:
                 when_changed("dependencies", pins, install_dependencies)
-            when_changed("package", [pins, linked, *(path.read_text() for path in definitions)], build_package)
+                when_changed("package", package, build_package)
         except subprocess.CalledProcessError as error:
             print(error.stdout.decode(errors="replace"), file=sys.stderr)
             sys.exit(
