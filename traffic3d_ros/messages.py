@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import array
 from functools import cache
 from importlib import import_module
 from typing import Any
+
+import numpy as np
 
 
 @cache
@@ -16,4 +19,7 @@ def message_type(name: str) -> Any:
 
 def new(type_name: str, /, **fields: Any) -> Any:
     """A message."""
+    if isinstance(values := fields.get("data"), np.ndarray):  # rclpy would look at each item of any other sequence
+        fields["data"] = array.array(values.dtype.char)
+        fields["data"].frombytes(values.data.cast("B") if values.size else b"")
     return message_type(type_name)(**fields)

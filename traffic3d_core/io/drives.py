@@ -76,7 +76,7 @@ class _Video:
     def __init__(self, path: Path, comment: str) -> None:
         import av
 
-        self._file, self._frame = av.open(str(path.absolute()), "w", format="mp4"), av.VideoFrame.from_ndarray
+        self._file, self._frame = av.open(str(path.absolute()), "w", format="mp4"), av.VideoFrame.from_numpy_buffer
         self._file.metadata["comment"] = comment
         self._stream: Any = None
         self._last_ms = self._pts = 0
@@ -88,7 +88,7 @@ class _Video:
         else:
             options = {
                 "preset": "ultrafast",
-                "crf": "30",
+                "qp": "32",  # a constant rate factor would look ahead, which takes a fifth of the time
                 "deblock": "0:0",
                 "g": "60",
                 "threads": "2",

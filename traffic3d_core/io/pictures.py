@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -16,7 +17,7 @@ from traffic3d_core.geometry import boxes
 from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.geometry.view import halve
-from traffic3d_core.scene import Cloud, Node, Scene
+from traffic3d_core.scene import Cloud, Node, Scene, graph_dict
 from traffic3d_core.temporal.following import Following
 
 _MAX_WIDTH = 1280
@@ -45,6 +46,11 @@ def _lines(picture: Array, polylines: Array, colour: tuple[int, int, int], thick
     cv2.polylines(picture, list(points), False, colour, thickness, cv2.LINE_AA, shift=4)
 
 
+@lru_cache(maxsize=1024)
+def _text_width(text: str, scale: float, thickness: int) -> int:
+    return cv2.getTextSize(text, _FONT, scale, thickness)[0][0]
+
+
 class _Captions:
     """Text on dark plates. One that would cover an earlier one is left out."""
 
@@ -55,7 +61,7 @@ class _Captions:
 
     def add(self, lines: Sequence[str], x: float, bottom: float, colour: tuple[int, int, int] = _WHITE) -> None:
         """Centred on x, and moved as far as it must be to lie in the picture."""
-        width = 6 + max(cv2.getTextSize(line, _FONT, self._scale, self._thickness)[0][0] for line in lines)
+        width = 6 + max(_text_width(line, self._scale, self._thickness) for line in lines)
         height = self._line_px * len(lines) + 2
         x0 = max(0, min(int(x - width / 2), self._picture.shape[1] - width))
         y0 = max(0, min(int(bottom), len(self._picture)) - height)
@@ -168,9 +174,16 @@ def draw_birds_eye(graph: dict[str, Any], cloud: Cloud, side_px: int) -> Array:
 
 def beside_birds_eye(overlay: Array, graph: dict[str, Any], cloud: Cloud) -> Array:
     """An overlay on the left, and the view from above on the right."""
-    spare = max(0, _MIN_SIDE_PX - len(overlay))
-    left = cv2.copyMakeBorder(overlay, spare // 2, spare - spare // 2, 0, 0, cv2.BORDER_CONSTANT, value=(24,) * 3)
-    return cv2.hconcat([left, draw_birds_eye(graph, cloud, len(left))])
+    (height, width), side_px = overlay.shape[:2], max(_MIN_SIDE_PX, len(overlay))
+    picture, top = np.empty((side_px, width + side_px, 3), np.uint8), (side_px - height) // 2
+    picture[:top, :width] = picture[top + height :, :width] = 24
+    picture[top : top + height, :width], picture[:, width:] = overlay, draw_birds_eye(graph, cloud, side_px)
+    return picture
+
+
+def draw_both(overlay: Array, scene: Scene) -> Array:
+    """`beside_birds_eye`, for a scene whose whole JSON nothing else needs."""
+    return beside_birds_eye(overlay, graph_dict(scene.nodes, (), scene.ground, scene.is_metric), scene.cloud)
 
 
 def draw_following(picture: Array, scene: Scene, following: Following) -> None:

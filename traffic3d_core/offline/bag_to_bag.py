@@ -17,7 +17,7 @@ from traffic3d_core.io.bags.writer import BagWriter, Serialised
 from traffic3d_core.io.drives import drive_files, written_drive
 from traffic3d_core.io.messages.camera import CameraFrame
 from traffic3d_core.io.messages.outputs import OUTPUTS, VIEW_FRAME, Result, ground_frame_message
-from traffic3d_core.io.pictures import beside_birds_eye
+from traffic3d_core.io.pictures import draw_both
 from traffic3d_core.offline.overlap import OverlappedStream
 from traffic3d_core.offline.results import Job, Outcome, outcome
 from traffic3d_core.scene import Scene
@@ -66,7 +66,7 @@ class BagToBag:
             names = [name for name in OUTPUTS if name in (*self.topics, "camera_pose")]
             built |= {f"/traffic3d/{name}": OUTPUTS[name].build(result) for name in names}
             messages = [(topic, serialize(message)) for topic, message in built.items() if message]
-            picture = beside_birds_eye(result.overlay, scene.to_dict(), scene.cloud) if self.with_video else None
+            picture = draw_both(result.overlay, scene) if self.with_video else None
             return _Encoded(image.record.time_ns, messages, result, picture)
 
         with Bag(job.bag) as bag:

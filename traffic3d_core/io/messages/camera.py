@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import io
 import re
 from dataclasses import dataclass, replace
@@ -51,11 +50,9 @@ _BT_601 = np.array([[1.164, 0, 1.596], [1.164, -0.392, -0.813], [1.164, 2.017, 0
 _RGB_FROM_YUV = np.column_stack([_BT_601, -_BT_601 @ (16, 128, 128)])
 
 
-def as_bytes(values: Array) -> array.array[int]:
-    """For a `uint8[]` field, which takes this type without looking at each byte."""
-    data = array.array("B")
-    data.frombytes(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
-    return data
+def as_bytes(values: Array) -> Array:
+    """For a message's `uint8[] data`, without a copy if they are contiguous."""
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
 
 
 def rgb_from_image(message: Any, depth: BitDepth | None = None) -> Array:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import struct
 import sys
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.io.messages import New
-from traffic3d_core.io.messages.bulk import Bulk
+from traffic3d_core.io.messages.bulk import Bulk, cdr_text
 from traffic3d_core.io.messages.transforms import components, pose, vector
 from traffic3d_core.scene import RELATIONS, Edge, Node, SceneGraph, graph_dict
 
@@ -20,14 +19,9 @@ _POSITION_BLOCK = [6 * row + column for row in range(3) for column in range(3)] 
 _ORIENTATION_BLOCK = [index + 21 for index in _POSITION_BLOCK]
 
 
-@cache
-def _text(text: str) -> bytes:
-    return struct.pack(f"=I{len(text) // 4 * 4 + 4}s", len(text) + 1, text.encode())
-
-
 # A SceneNode from its pose on, where x is a byte of zeros; and a SceneEdge of each relation.
 _NODE = struct.Struct("=7d 3d24x 3d24x 3d24x 24x3d 24x3d 24x3d 3d 4f B7x 12d")
-_EDGES = {name: struct.Struct(f"=2I{len(_text(name))}sf") for name in RELATIONS}
+_EDGES = {name: struct.Struct(f"=2I{len(cdr_text(name))}sf") for name in RELATIONS}
 
 
 def pose_with_covariance(new: New, node: Node) -> Any:
@@ -66,7 +60,8 @@ def graph_message(new: New, header: Any, scene: SceneGraph) -> Bulk:
         data = bytearray(serialised[: 16 + int.from_bytes(serialised[12:16], sys.byteorder)])
         data += bytes(-len(data) % 4) + struct.pack("=I", len(scene.nodes))
         for node in scene.nodes:
-            data += struct.pack("=I", node.id) + _text(node.label) + _text(node.shape) + struct.pack("=f", node.score)
+            names = cdr_text(node.label) + cdr_text(node.shape)
+            data += struct.pack("=I", node.id) + names + struct.pack("=f", node.score)
             p, o = node.position_covariance, node.orientation_covariance
             data += bytes((4 - len(data)) % 8) + _NODE.pack(
                 *(*node.center, *node.orientation_xyzw, *p, *o, *node.size, *node.box_2d),
@@ -75,7 +70,7 @@ def graph_message(new: New, header: Any, scene: SceneGraph) -> Bulk:
                 *(node.velocity_covariance or (0,) * 9),
             )
         data += struct.pack("=I", len(scene.relations))
-        data += b"".join([_EDGES[name].pack(a, b, _text(name), metres) for a, b, name, metres in scene.edge_rows()])
+        data += b"".join([_EDGES[name].pack(a, b, cdr_text(name), m) for a, b, name, m in scene.edge_rows()])
         data += bytes([scene.is_metric, scene.ground is not None])
         ground = scene.ground or Ground(np.zeros(3), 0.0)
         return bytes(data + bytes((4 - len(data)) % 8) + struct.pack("=3df", *ground.normal, ground.height))

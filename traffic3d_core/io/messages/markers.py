@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,13 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry import boxes
 from traffic3d_core.io.messages import New
-from traffic3d_core.io.messages.bulk import Bulk, stand_in, with_points
-from traffic3d_core.io.messages.transforms import pose, vector
+from traffic3d_core.io.messages.bulk import Bulk
+from traffic3d_core.io.messages.marker_array import DELETE_ALL, Colour, Marker, marker_array
 from traffic3d_core.scene import RELATIONS, Meshes, Node, Scene, SceneGraph
 from traffic3d_core.world.evidence import view_box
 
-Colour = tuple[int, ...]
 ARROW, CUBE, CYLINDER, LINES, TEXT, TRIANGLES = 0, 1, 3, 5, 9, 11
 WHITE, RED = (255, 255, 255), (255, 70, 70)
-_DELETE_ALL = 3
 _TYPES = {"cuboid": CUBE, "plane": CUBE, "cylinder": CYLINDER, "cone": TRIANGLES}
 _YELLOW, _STEEL, _GREEN = (255, 225, 60), (130, 170, 230), (60, 230, 120)
 # The classes' own dark blues would be lost on the background, and among their own points.
@@ -34,29 +31,14 @@ _BRIGHT: dict[int, Colour] = {
 _EDGE_COLOURS = {"near": (150, 150, 150), "ahead_of": (240, 130, 30), "occludes": (190, 70, 200)}
 _LEAST_SPEED_MPS = 0.5
 _FRUSTUM_EDGES = np.array([(0, 1), (0, 2), (0, 3), (0, 4), (1, 2), (2, 4), (4, 3), (3, 1)]).ravel()
+_RIM = [(math.cos(angle) / 2, math.sin(angle) / 2, -0.5) for angle in np.linspace(0, 2 * np.pi, 9)]
+_UNIT_CONE = np.array([corner for side in range(8) for corner in (*_RIM[side : side + 2], (0, 0, 0.5))])
+_CLASS_COLOURS: list[Colour] = list(map(tuple, c.COLOURS.tolist()))
 
 
-@cache
-def _unit_cone(new: New) -> list[Any]:
-    rim = [(float(np.cos(a)) / 2, float(np.sin(a)) / 2, -0.5) for a in np.linspace(0, 2 * np.pi, 9)]
-    return [vector(new, corner, "Point") for side in range(8) for corner in (*rim[side : side + 2], (0.0, 0.0, 0.5))]
-
-
-@cache
-def _colour(new: New, rgb: Colour, alpha: float) -> Any:
-    return new("std_msgs/ColorRGBA", r=rgb[0] / 255, g=rgb[1] / 255, b=rgb[2] / 255, a=alpha)
-
-
-@cache
-def _origin(new: New) -> Any:
-    return pose(new, [0.0] * 3, [0.0, 0.0, 0.0, 1.0])
-
-
-def lines_marker(new: New, header: Any, namespace: str, ends: Array, rgb: Colour, number: int = 0) -> Any:
+def lines_marker(namespace: str, number: int, ends: Array, rgb: Colour, width_m: float, alpha: float = 1.0) -> Marker:
     """A line between each two rows of `ends`."""
-    fields = {"pose": _origin(new), "scale": vector(new, [0.08, 0.0, 0.0]), "color": _colour(new, rgb, 0.9)}
-    points = [vector(new, end, "Point") for end in ends.tolist()]
-    return new("visualization_msgs/Marker", header=header, ns=namespace, id=number, type=LINES, points=points, **fields)
+    return Marker(namespace, number, LINES, (width_m, 0.0, 0.0), rgb, alpha, xyz=ends)
 
 
 def frustum(view: Array, length_m: float) -> Array:
@@ -71,56 +53,36 @@ class Drawing:
     def __init__(self, new: New, header: Any) -> None:
         self._new, self._header = new, header
         # RViz 2 clears only the namespace that this names, and all of them if it names none.
-        self._markers = [new("visualization_msgs/Marker", header=header, action=_DELETE_ALL)]
-        self._points: list[Array] = []
+        self._markers = [Marker(alpha=0.0, action=DELETE_ALL)]
 
-    def add(
-        self,
-        namespace: str,
-        number: int,
-        kind: int,
-        scale: list[float],
-        rgb: Colour,
-        alpha: float = 1.0,
-        at: Any = None,
-        xyz: Array | None = None,
-        **more: Any,
-    ) -> None:
-        """One marker, at a Pose or at the origin. `xyz` gives its points as an array."""
-        new = self._new
-        if xyz is not None:
-            more["points"] = stand_in(new)
-            self._points.append(xyz)
-        more |= {"pose": at or _origin(new), "scale": vector(new, scale), "color": _colour(new, rgb, alpha)}
-        self._markers.append(
-            new("visualization_msgs/Marker", header=self._header, ns=namespace, id=number, type=kind, **more)
-        )
+    def add(self, *fields: Any, **more: Any) -> None:
+        """One marker, from the fields of a `Marker`."""
+        self._markers.append(Marker(*fields, **more))
 
     def lines(self, namespace: str, number: int, ends: Array, rgb: Colour, width_m: float = 0.07) -> None:
         """A line between each two rows of `ends`."""
-        self.add(namespace, number, LINES, [width_m, 0.0, 0.0], rgb, xyz=ends)
+        self._markers.append(lines_marker(namespace, number, ends, rgb, width_m))
 
     def graph(self, scene: SceneGraph, meshes: Meshes | None = None) -> None:
         """Each node's shape; the outlines and names of road users and obstacles; headings, velocities and edges."""
-        p, new = scene.primitives, self._new
-        surfaces = {}
+        p, surfaces = scene.primitives, {}
         if meshes:
             in_metres = (meshes.shape * p.size[meshes.node, None]).take(meshes.faces.ravel(), axis=1)
             surfaces = dict(zip(meshes.node.tolist(), in_metres, strict=True))
         tops = (p.center + p.rotation[:, :, 2] * (p.size[:, 2:] / 2 + 0.6)).tolist()
         for row, (node, label) in enumerate(zip(scene.nodes, p.label.tolist(), strict=True)):
-            at, kind = pose(new, node.center, node.orientation_xyzw), _TYPES[node.shape]
+            at, kind = node.center + node.orientation_xyzw, _TYPES[node.shape]
             if label not in _BRIGHT:
-                namespace, rgb = "ground" if node.shape == "plane" else "static", tuple(c.COLOURS[label].tolist())
-                points = _unit_cone(new) if node.shape == "cone" else []
-                self.add(namespace, node.id, kind, node.size, rgb, 0.25, at, points=points)
+                namespace, rgb = "ground" if node.shape == "plane" else "static", _CLASS_COLOURS[label]
+                points = _UNIT_CONE if node.shape == "cone" else None
+                self.add(namespace, node.id, kind, node.size, rgb, 0.25, at, points)
                 continue
             if row in surfaces:
                 self.add("meshes", node.id, TRIANGLES, [1.0] * 3, _STEEL, 1.0, at, surfaces[row])
             else:
                 namespace = "obstacles" if label == c.OBSTACLE else "road_users"
                 self.add(namespace, node.id, kind, node.size, _BRIGHT[label], 0.45, at)
-            above = pose(new, tops[row], node.orientation_xyzw)
+            above = tops[row] + node.orientation_xyzw
             self.add("names", node.id, TEXT, [0.0, 0.0, 0.7], WHITE, 1.0, above, text=node.label)
             if label != c.OBSTACLE:
                 self._motion(node, at)
@@ -129,7 +91,7 @@ class Drawing:
             self.lines("outlines", label, outlines[p.label == label].reshape(-1, 3), _BRIGHT[label])
         self._edges(scene)
 
-    def _motion(self, node: Node, at: Any) -> None:
+    def _motion(self, node: Node, at: list[float]) -> None:
         self.add("headings", node.id, ARROW, [node.size[0] / 2 + 0.8, 0.12, 0.12], _YELLOW, 1.0, at)
         if node.velocity and math.hypot(*node.velocity) > _LEAST_SPEED_MPS:  # as long as a second's travel
             ends = np.array([node.center, np.add(node.center, node.velocity)])
@@ -147,7 +109,7 @@ class Drawing:
 
     def message(self) -> Bulk:
         """The MarkerArray."""
-        return with_points(self._new("visualization_msgs/MarkerArray", markers=self._markers), self._points)
+        return marker_array(self._new, self._header, self._markers)
 
 
 def markers_message(new: New, header: Any, scene: Scene) -> Bulk:

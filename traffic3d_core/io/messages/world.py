@@ -89,12 +89,12 @@ def _markers_message(result: WorldResult) -> Bulk:
     road_m = -scene.ground.height if scene.ground else 0.0
     scale = float(np.clip((np.median(mounts[:, 2, 3]) - road_m) / _CAR_CAMERA_M, 0.1, 1.5))
     middle = [*mounts[:, :2, 3].mean(axis=0).tolist(), road_m + 0.8 * scale * _CAR_M[2]]
-    drawing.add("vehicle", 0, CUBE, (scale * _CAR_M).tolist(), WHITE, 0.85, pose(new, middle, _UPRIGHT))
+    drawing.add("vehicle", 0, CUBE, (scale * _CAR_M).tolist(), WHITE, 0.85, middle + _UPRIGHT)
     for number, ((name, camera), mount) in enumerate(zip(world.cameras.items(), mounts, strict=True)):
         ends = frustum(camera.evidence.view, scale) @ mount[:3, :3].T + mount[:3, 3]
         drawing.lines("cameras", number, ends, WHITE if health[name] == OK else RED, 0.04 * scale)
         if health[name] != OK:
-            at = pose(new, (mount @ (0, 0, 4 * scale, 1))[:3].tolist(), _UPRIGHT)
+            at = (mount @ (0, 0, 4 * scale, 1))[:3].tolist() + _UPRIGHT
             drawing.add("faults", number, TEXT, [0.0, 0.0, 0.8], RED, 1.0, at, text=f"{name}\n{health[name]}")
     return drawing.message()
 

@@ -18,6 +18,7 @@ from PIL.PngImagePlugin import PngInfo
 from traffic3d_core.io.bags.types import new, serialize
 from traffic3d_core.io.bags.writer import BagWriter
 from traffic3d_core.io.files import check_replaceable, claimed, not_ours, write_whole
+from traffic3d_core.io.messages.marker_array import marker_array
 from traffic3d_core.io.messages.markers import lines_marker
 from traffic3d_core.io.messages.transforms import header_message, transform_message
 from traffic3d_core.wireframes.cloud import BuildingCloud
@@ -117,7 +118,7 @@ def _write_markers(folder: Path, survey: Survey, wireframes: list[Wireframe]) ->
     origin = np.concatenate([own.vertices for own in wireframes]).mean(0).round()
     header = header_message(new, 0, _FRAME)
     markers = [
-        lines_marker(new, header, "roofs", (own.segments - origin).reshape(-1, 3), _ORANGE, number)
+        lines_marker("roofs", number, (own.segments - origin).reshape(-1, 3), _ORANGE, 0.08, 0.9)
         for number, own in enumerate(wireframes, 1)
     ]
     turn = (survey.levelling / np.linalg.norm(survey.levelling, axis=0)).T
@@ -125,4 +126,4 @@ def _write_markers(folder: Path, survey: Survey, wireframes: list[Wireframe]) ->
     with BagWriter(folder) as writer:
         writer.write(0, [("/tf_static", serialize(new("tf2_msgs/TFMessage", transforms=[link])))])
         for second in range(1, 6):  # so that RViz has time to connect while the bag plays
-            writer.write(second * 10**9, [(_TOPIC, serialize(new("visualization_msgs/MarkerArray", markers=markers)))])
+            writer.write(second * 10**9, [(_TOPIC, serialize(marker_array(new, header, markers)))])
