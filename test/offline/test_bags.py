@@ -155,6 +155,8 @@ def test_a_finished_result_is_skipped_and_never_replaced_unasked(records, refusa
     assert (file.stat().st_mtime_ns, file.read_bytes()) == before
     main(["run", "drive", "--out", "out", "--points", "2000", "--overwrite"])
     assert file.stat().st_size < len(before[1])
+    Path("out/drive_traffic3d/traffic3d.json").write_text('{\n  "task": "run"\n}')  # as 0.1.0 named it
+    assert "--overwrite" in refusal("run drive --out out")
     Path("out/drive_traffic3d/traffic3d.json").unlink()
     assert "not a Traffic3D result" in refusal("run drive --out out --overwrite")
 

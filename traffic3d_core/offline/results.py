@@ -19,6 +19,7 @@ from traffic3d_core.io.files import check_replaceable, claimed, is_marked, not_o
 
 UNFINISHED = "unfinished"
 _RECEIPT = "traffic3d.json"
+_EARLIER_NAMES = {"BagToBag": ("run",)}  # of a task, in the receipts of 0.1.0
 _NOT_COMPARED = ("calib", "model", "ego_mask", "threads")  # of files, the contents are compared
 
 
@@ -64,8 +65,9 @@ class Job:
         """
         if not self.folder.exists():
             return False
-        receipt, command = self.folder / _RECEIPT, re.escape(task.partition("(")[0])
-        if not is_marked(receipt, rf'\A\{{\s*"task": "{command}\b'.encode()):
+        receipt, command = self.folder / _RECEIPT, task.partition("(")[0]
+        names = "|".join(map(re.escape, (command, *_EARLIER_NAMES.get(command, ()))))
+        if not is_marked(receipt, rf'\A\{{\s*"task": "({names})\b'.encode()):
             raise not_ours(self.folder)
         if not self.overwrite and receipt.read_text() != self._receipt(task):
             raise Traffic3DError(
