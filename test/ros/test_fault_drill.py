@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from functools import partial
 
 import cv2
 import numpy as np
@@ -16,10 +17,10 @@ from traffic3d_core.io.images import encode_image
 from traffic3d_core.io.messages.camera import image_message, info_message
 from traffic3d_core.io.messages.graph import graph_from_message
 from traffic3d_core.io.messages.points import xyz_from_message
-from traffic3d_ros.client import NODE_COMMAND, frame_header, running_node
+from traffic3d_ros.client import NODE_COMMAND, WORLD_COMMAND, frame_header, running_node
 from traffic3d_ros.messages import message_type, new
 
-GRAPH = "traffic3d/scene_graph"
+GRAPH, WORLD_GRAPH = "traffic3d/scene_graph", "traffic3d/world/scene_graph"
 MESSAGES = int(os.environ.get("DRILL_MESSAGES", "300"))
 ODD_NUMBERS = [0.0, -1.0, 1e-30, 1.5, 90.0, 1e4, 1e30, np.nan, np.inf]
 ODD_SIZES = [0, 1, 2, 3, 7, 104, 208, 832, 70_000, 2**32 - 1]
@@ -62,17 +63,20 @@ def odd_info(rng, camera):
     return message
 
 
-def test_the_node_lives_stays_finite_and_gives_the_right_scene_after_each_fault(tmp_path, pipeline, shot, camera):
+def test_the_nodes_live_stay_finite_and_give_the_right_scene_after_each_fault(tmp_path, pipeline, shot, camera):
     small, rng, published = cv2.resize(shot.rgb, (208, 96), interpolation=cv2.INTER_AREA), np.random.default_rng(0), []
-    with (tmp_path / "log").open("wb") as log, running_node([*NODE_COMMAND, "-p", "device:=cpu"], log) as client:
-        client.listen(GRAPH, "traffic3d_ros/SceneGraph")
+    command = [*NODE_COMMAND, "-p", "device:=cpu", "-p", "mount_pose:=[0.0, 0.0, 0.0]"]
+    with (tmp_path / "log").open("wb") as log, running_node(command, log) as client:
+        world = client.start(WORLD_COMMAND, log)
+        for topic in (GRAPH, WORLD_GRAPH):
+            client.listen(topic, "traffic3d_ros/SceneGraph")
         checks = {
-            GRAPH: (
-                "traffic3d_ros/SceneGraph",
-                lambda message: bool(json.dumps(graph_from_message(message), allow_nan=False)),
+            **dict.fromkeys(
+                (GRAPH, WORLD_GRAPH),
+                ("traffic3d_ros/SceneGraph", lambda m: bool(json.dumps(graph_from_message(m), allow_nan=False))),
             ),
             **dict.fromkeys(
-                ("traffic3d/points", "traffic3d/obstacles"),
+                ("traffic3d/points", "traffic3d/obstacles", "traffic3d/world/map"),
                 ("sensor_msgs/PointCloud2", lambda m: np.isfinite(xyz_from_message(m)).all()),
             ),
         }
@@ -117,7 +121,14 @@ def test_the_node_lives_stays_finite_and_gives_the_right_scene_after_each_fault(
                 if index % 50 == 49:
                     check(images, shot.rgb, camera, 10_000 + 100 * index)
             check(images, shot.rgb, camera, 2000 + 1000 * len(topic))
-    assert client.process.returncode == 0
+        for index in range(3):  # the world goes on too
+            header = frame_header(10**6 + index)
+            image = new("sensor_msgs/CompressedImage", header=header, format="png", data=encode_image(shot.rgb, ".png"))
+            client.exchange(partial(images.publish, image), header, [GRAPH])
+        client.wait_for(
+            "the world", lambda: WORLD_GRAPH in client.latest and client.latest[WORLD_GRAPH].header.stamp.sec > 10**5
+        )
+    assert client.process.returncode == world.returncode == 0
     assert len(published) > 10
     assert all(published)
     assert "Traceback" not in (tmp_path / "log").read_text()
