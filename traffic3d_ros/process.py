@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
+from rclpy.waitable import Waitable
 
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_ros.transport import profile_variables
+
+_EVENT_PERIOD_S = 1.0
 
 
 @contextmanager
@@ -31,6 +37,7 @@ def ros_process(name: str) -> Iterator[threading.Event]:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     except RuntimeError as error:  # a bad argument or parameter file
         sys.exit(f"{name}: {' '.join(str(error).partition(', at /')[0].split())}")
+    gc.freeze()  # or a full collection would walk every imported module, and hold a frame up
     try:
         yield stop
     except (Traffic3DError, OSError) as error:
@@ -39,11 +46,22 @@ def ros_process(name: str) -> Iterator[threading.Event]:
         rclpy.shutdown()
 
 
+class _Executor(SingleThreadedExecutor):
+    """rclpy lists all that it waits for before each message. Most of that is QoS events, which can wait a second."""
+
+    takes_events = True
+
+    def can_execute(self, entity: Any) -> bool:
+        return (self.takes_events or not isinstance(entity, Waitable)) and super().can_execute(entity)
+
+
 def spin(node: Node, stop: threading.Event) -> None:
     """Until `stop` is set. The node must have a timer, which bounds each wait."""
-    executor = SingleThreadedExecutor()
+    executor, events_s = _Executor(), 0.0
     executor.add_node(node)
     while not stop.is_set():
+        executor.takes_events = (now_s := time.monotonic()) - events_s > _EVENT_PERIOD_S
+        events_s = now_s if executor.takes_events else events_s
         try:
             executor.spin_once()
         except Exception:  # one message that rclpy cannot convert must not end the node
