@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 Tensors = dict[str, Tensor]
-_WARM_UP_STEPS = 3
+WARM_UP_STEPS = 3
 
 
 class GraphedStep:
@@ -30,7 +30,7 @@ class GraphedStep:
         if key not in self._graphs:
             inputs = {name: value.to(self._device) for name, value in batch.items()}
             torch.cuda.synchronize()
-            if self._calls[key] <= _WARM_UP_STEPS:
+            if self._calls[key] <= WARM_UP_STEPS:
                 with torch.cuda.stream(self._stream):
                     outputs = self._step(inputs, variant)
                 torch.cuda.synchronize()

@@ -54,6 +54,7 @@ def accelerated(on_cpu: Networks, folder: Path, device: str) -> Networks:
     try:
         import torch
 
+        from traffic3d_core.inference.cuda_graphs import WARM_UP_STEPS
         from traffic3d_core.inference.torch_model import load_model
         from traffic3d_core.inference.torch_network import torch_networks
     except ImportError as error:
@@ -64,16 +65,18 @@ def accelerated(on_cpu: Networks, folder: Path, device: str) -> Networks:
         image = torch_networks(load_model(folder), device, torch.float16).image
         networks = replace(on_cpu, image=image, takes="frame", backend=f"torch on {device.upper()}, in half precision")
         for exit_name in on_cpu.architecture.exits_by_name:
-            check_agreement(networks, on_cpu, exit_name)
+            check_agreement(networks, on_cpu, exit_name, WARM_UP_STEPS if device == "cuda" else 0)
     except (RuntimeError, AssertionError, OSError) as error:  # a torch without CUDA raises the second
         raise Traffic3DError(f"torch cannot use the GPU: {str(error).splitlines()[0]}") from error
     return networks
 
 
-def check_agreement(ours: Networks, theirs: Networks, exit_name: str) -> None:
+def check_agreement(ours: Networks, theirs: Networks, exit_name: str, warm_up_runs: int = 0) -> None:
     """Raise an error if two ways of running one model see the check frame differently."""
     rgb = cv2.cvtColor(cv2.imdecode(np.fromfile(_CHECK_FRAME, np.uint8), cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
     view = View(Camera.from_fov(rgb.shape[1], rgb.shape[0], 80), ours.architecture.exits_by_name[exit_name].focal_px)
+    for _ in range(warm_up_runs):  # so that it is the replayed CUDA graph that is checked
+        ours.image(exit_name)((), **network_inputs(rgb, view, ours.architecture, ours.takes))
     one, other = (n.image(exit_name)((), **network_inputs(rgb, view, n.architecture, n.takes)) for n in (ours, theirs))
     faults = []
     if (same := (one["labels"] == other["labels"]).mean()) < LEAST_SAME_LABELS:
