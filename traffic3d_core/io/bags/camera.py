@@ -24,6 +24,7 @@ from traffic3d_core.io.messages.odometry import OdometryReader
 from traffic3d_core.io.messages.transforms import stamp_ns, time_message
 
 _KINDS = [kind.partition("/")[2] for kind in IMAGE_TYPES]
+_STAMP_END = 12  # in the bytes of a message that begins with a header, in ROS 1 and 2
 _LOG = logging.getLogger(__name__)
 
 
@@ -95,6 +96,7 @@ class BagCamera:
         self.image_topic = find_image_topic(bag, options.image_topic)
         self._is_rectified = options.rectified or names_rectified_images(self.image_topic)
         self._info_topics = []
+        self._last_info: tuple[bytes, Calibration] | None = None
         if options.calib or options.fov is not None:
             self._first = replace(
                 options, rectified=self._is_rectified, image_topic=_base(self.image_topic)
@@ -111,7 +113,12 @@ class BagCamera:
         raise Traffic3DError(f"{bag.path} has no valid CameraInfo: {fault}. Or give --calib FILE or --fov DEGREES")
 
     def _calibration(self, record: Record) -> Calibration:
-        return calibration_from_info(self.bag.decode(record), record.topic, self._is_rectified)
+        """A camera repeats its CameraInfo with every image, so the last one is kept."""
+        unstamped = bytes(record.data[_STAMP_END:])
+        if self._last_info is None or self._last_info[0] != unstamped:
+            message = self.bag.decode(record)
+            self._last_info = unstamped, calibration_from_info(message, record.topic, self._is_rectified)
+        return self._last_info[1]
 
     def __len__(self) -> int:
         return self.bag.topics[self.image_topic].messages
