@@ -38,14 +38,14 @@ def feed(pipeline, perfect_maps, shots):
     """Gives a stream the next picture. The "network" puts the ground 15% too far, and all else 20% too near."""
     stream, base = Stream(pipeline.config, pipeline.networks), pipeline.look(shots[0].rgb, CAMERA)
 
-    def update(index, time_s, pose=None, rgb=None, camera=CAMERA, is_fooled=False, **more):
+    def update(index, time_s, pose=None, rgb=None, camera=CAMERA, is_fooled=False, biases=(0.8, 1.15), **more):
         labels, depth_m = shots[index].labels, shots[index].depth_m
         if is_fooled:
             on_plane = GROUND.height / np.maximum(-CAMERA.pixel_rays() @ GROUND.normal, 1e-3)
             depth_m = np.where(labels == c.VEGETATION, on_plane, depth_m).astype(np.float32)
             labels = np.where(labels == c.VEGETATION, c.ROAD, labels).astype(np.uint8)
         ground, maps = estimate_ground(
-            perfect_maps(labels, depth_m * np.float32([0.8, 1.15])[1 * c.IS_GROUND[labels]], camera)
+            perfect_maps(labels, depth_m * np.float32(biases)[1 * c.IS_GROUND[labels]], camera)
         )
         frame = StampedFrame(shots[index].rgb if rgb is None else rgb, camera, time_s, "front", pose, **more)
         nobody = {"objects": Primitives.none(), "cues": base.cues[:0]}
@@ -82,6 +82,29 @@ def test_a_known_height_gives_the_speed_and_the_pose_without_odometry(feed):
     assert (last.is_pose_measured, last.motions.kind, last.frame.odom_frame_id) == (True, "over_ground", "front_odom")
     np.testing.assert_allclose(last.frame.odom_from_camera[:3, 3], (STEP_M * (FRAMES - 1), 0, 1.3), atol=0.15)
     np.testing.assert_allclose(last.camera_velocity[:3] @ GROUND.camera_from_ground, (4, 0, 0), atol=0.15)
+
+
+@pytest.mark.parametrize(
+    "biases", [[(1.2, 1.0), (1.2, 1.005)], [(1.0, 1.3), (1.0, 1.45)]], ids=["steady ground", "unsteady ground"]
+)
+def test_with_no_scale_given_it_comes_from_the_ground_only_if_that_is_steady(feed, shots, biases):
+    raw, seen = [feed(index, index / 10, biases=biases[index % 2]) for index in range(FRAMES)][-1]
+    assert seen.ground.plane.height == pytest.approx(1.3, rel=0.05)
+    assert np.linalg.norm(seen.camera_velocity[:3]) == pytest.approx(4, rel=0.06)
+    assert depth_error(seen, shots[-1]) < 0.7 * depth_error(raw, shots[-1])
+
+
+def test_a_passing_shadow_is_not_our_motion_while_we_turn_on_the_spot(feed, shots):
+    for index in range(5):
+        shadow = np.ones((256, 512, 1), np.float32)
+        for x in range(20, 260, 40):
+            shadow[170 + 3 * index : 220 + 3 * index, x + 6 * index : x + 20 + 6 * index] = 0.4
+        homography = CAMERA.matrix @ cv2.Rodrigues(np.array([0, -0.03 * index, 0]))[0] @ np.linalg.inv(CAMERA.matrix)
+        rgb = cv2.warpPerspective(
+            np.uint8(shots[0].rgb * shadow), homography, (512, 256), borderMode=cv2.BORDER_REFLECT
+        )
+        _, seen = feed(0, index / 10, rgb=rgb)
+    np.testing.assert_allclose(seen.camera_velocity, (0, 0, 0, 0, 0.3, 0), atol=0.02)
 
 
 def test_a_crate_that_the_network_takes_for_road_is_an_obstacle(feed, shots):

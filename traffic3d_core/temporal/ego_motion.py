@@ -17,6 +17,7 @@ from traffic3d_core.temporal.flow import Flow, FlowMatcher, grey_picture, reproj
 from traffic3d_core.temporal.mounting import Mounting
 from traffic3d_core.temporal.odometry import OdometrySteps
 from traffic3d_core.temporal.parallax import Parallax, fit_road, triangulate
+from traffic3d_core.temporal.scale import GuessedHeight
 from traffic3d_core.temporal.visual_step import VisualStep, solve_step
 
 IS_SCENERY = c.any_of(*range(c.SKY)).view(np.uint8)
@@ -45,6 +46,7 @@ class EgoMotion:
 
     def __init__(self) -> None:
         self.mounting, self._odometry, self._matcher = Mounting(), OdometrySteps(), FlowMatcher()
+        self.guess = GuessedHeight()
         self.grey: Array | None = None
         self._twist: Array | None = None
         """Of the last step, for a second."""
@@ -120,7 +122,9 @@ class EgoMotion:
             lengths.append((driven := float(np.linalg.norm(odometry[:3, 3])), self._odometry.jitter_mps * seconds))
             if road:
                 self.mounting.measure(Ground(road[0].normal, road[0].height * driven / length), road[1], driven)
-        height_m = self.mounting.height_m or (seen.ground.plane.height if odometry is None else None)
+        elif road and not seen.ground.is_measured:
+            self.guess.measure(road[0].height, parallax, seen.maps, seconds)
+        height_m = self.mounting.height_m or (self.guess.height_m(seen.ground) if odometry is None else None)
         if road and height_m:
             by_road = length * height_m / road[0].height
             lengths.append((by_road, np.hypot(road[1], _ROAD_ERROR) * by_road))

@@ -13,7 +13,6 @@ from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.geometry.poses import rigid, twist_of
 from traffic3d_core.models.layout import CELL_PX
 from traffic3d_core.perception.ground import GroundEstimate
-from traffic3d_core.perception.maps import Maps
 from traffic3d_core.perception.observation import Observation
 from traffic3d_core.temporal.depth_fusion import DepthFusion, scale_ground
 from traffic3d_core.temporal.ego_motion import IS_SCENERY, EgoMotion, Step
@@ -24,7 +23,6 @@ from traffic3d_core.temporal.tracker import Tracker
 
 _SAME_HEIGHT = 0.05
 _ODOMETRY_GAP_S = 2.0  # a shorter one has no pose, rather than one with another origin
-_MAX_DISAGREEMENT, _GAP_S = 0.28, 0.3
 _PARKED = 0.8
 _SHADOW = 0.3  # of a thing's height
 
@@ -36,11 +34,12 @@ class Motion:
         self._tracker, self._ego, self._ground, self._depth = tracker, EgoMotion(), GroundFilter(), DepthFusion()
         self._own_vehicle, self._standing = OwnVehicle(), StandingThings()
         self._origin_from_ground, self._unplaced_s = np.eye(4), np.inf
-        self._last_ground, self._gap = Ground.from_mounting(0), 0.0
+        self._last_ground = Ground.from_mounting(0)
 
     def update(self, seen: Observation, seconds: float) -> Observation:
         """With the measured ground, pose, tracks and depth."""
         network, previous = seen.ground, self._ego.grey
+        self._ego.guess.watch(network)
         expected = self._ground.preview(_with_prior(network, seen.frame.base_from_camera), seconds)
         height_m, single = self._best_height_m(expected), self._own_vehicle.mask(seen.maps)
         maps = scale_ground(single, height_m / network.plane.height) if expected.is_seen else single
@@ -60,22 +59,11 @@ class Motion:
         if step.flow and self._depth.parallax and ground.is_seen:
             self._ego.mounting.compare_scale(height_m / network.plane.height, 1 / self._depth.upright_bias)
             maps = self._standing.mark(maps, step.flow, self._depth.parallax, seen.ground.plane)
-        is_guessed = not (network.is_measured or self._ego.mounting.height_m)
-        if is_guessed and network.is_seen and self._disagreement(maps, single, seconds) > _MAX_DISAGREEMENT:
-            # The scale rests on the network's ground, which all else that the network sees contradicts.
-            seen, maps = replace(seen, ground=network), single
         return replace(seen, maps=maps, warnings=seen.warnings + self._ego.mounting.warnings(seen))
-
-    def _disagreement(self, fused: Maps, single: Maps, seconds: float) -> float:
-        """How far the fused depth of the near scenery has lately been from the network's, as a logarithm."""
-        labels, before, after = (values[::4, ::4] for values in (single.labels, single.depth_m, fused.depth_m))
-        gaps = np.log(after / before)[IS_SCENERY.take(labels) & ~c.IS_GROUND.take(labels) & (before < 30) > 0]
-        self._gap += -np.expm1(-seconds / _GAP_S) * ((np.median(gaps) if len(gaps) else 0) - self._gap)
-        return abs(self._gap)
 
     def _best_height_m(self, ground: GroundEstimate) -> float:
         """The one that the odometry shows, unless that only confirms the one that the user gave."""
-        known_m, measured_m = ground.plane.height, self._ego.mounting.height_m
+        known_m, measured_m = self._ego.guess.height_m(ground), self._ego.mounting.height_m
         is_confirmed = measured_m and ground.is_measured and abs(measured_m / known_m - 1) < _SAME_HEIGHT
         return measured_m if measured_m and not is_confirmed else known_m
 

@@ -15,6 +15,8 @@ _POINTS, _MIN_POINTS = 400, 40
 _DEPTH_ERROR = 0.5  # of the prior. It is loose, so that it sets the scale and little else
 _OUTLIER = 3.0  # a squared Mahalanobis distance at which a point counts half
 _MIN_INLIERS = 0.5
+_TIGHT_TURN_M = 4.0  # a radius that no car drives
+_MEDIAN_NOISE = 1.39  # of a squared Mahalanobis distance in two dimensions
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,12 +86,29 @@ def solve_step(flow: Flow, inverse_depth: Array, is_static: Array, guess: Array)
         rotation, shift = cv2.Rodrigues(update[:3])[0] @ rotation, shift + update[3:]
         if update @ hessian @ update < 3:
             break
+    if np.linalg.norm(shift) < _TIGHT_TURN_M * np.linalg.norm(cv2.Rodrigues(rotation)[0]):
+        # A shift and free depths can also explain moving shadows. It is believed only where a turn alone fails.
+        turn, left = _solve_turn(u, v, ray, rotation)
+        if np.median(left) < _MEDIAN_NOISE:
+            rotation, shift, distance = turn, np.zeros(3), left
     before, after = (r @ ray + np.outer(t, prior) for r, t in ((guess[:3, :3], guess[:3, 3]), (rotation, shift)))
-    turned, before, after = (points[:2] / np.maximum(points[2], 0.2) for points in (turned, before, after))
+    turned, before, after = (p[:2] / np.maximum(p[2], 0.2) for p in (rotation @ ray, before, after))
     parallax, surprise = (
         flow.cells.fx * np.sort(np.hypot(*np.stack([after - turned, after - before], axis=1)))[:, len(cell) // 2]
     )
     return VisualStep(rigid(rotation, shift), float((distance < 2 * _OUTLIER).mean()), parallax, surprise)
+
+
+def _solve_turn(u: Array, v: Array, ray: Array, rotation: Array) -> tuple[Array, Array]:
+    """The rotation that explains the flow best with no shift, and each point's squared distance from that."""
+    for _ in range(4):
+        turned = rotation @ ray
+        ru, rv, ju, jv = (u * turned).sum(axis=0), (v * turned).sum(axis=0), _cross(turned, u), _cross(turned, v)
+        distance = ru * ru + rv * rv
+        weight = 1 / (1 + distance / max(_OUTLIER, np.median(distance)))
+        hessian = (ju * weight) @ ju.T + (jv * weight) @ jv.T + 1e-3 * np.eye(3)
+        rotation = cv2.Rodrigues(-np.linalg.solve(hessian, ju @ (weight * ru) + jv @ (weight * rv)))[0] @ rotation
+    return rotation, distance
 
 
 def _cross(a: Array, b: Array) -> Array:
