@@ -82,7 +82,7 @@ def test_an_id_outlasts_a_short_occlusion_and_is_predicted_for_a_moment(see, hid
     for t in np.arange(0, 3.5, 0.1):
         is_hidden = 1.45 < t < 1.45 + hidden_s
         ids.append(tracker.update(see([] if is_hidden else [25 + 1j * (8 - 4 * t)]), t).motions.id.tolist())
-        assert len(ids[-1]) == (not is_hidden or t < 1.75)
+        assert len(ids[-1]) == (not is_hidden or t < 1.65)
     assert (ids[0] == ids[-1]) == is_kept
 
 
@@ -104,6 +104,21 @@ def test_ids_survive_odometry_that_comes_and_goes(see):
             see([30 - tenths / 2 + 3j]), tenths / 10, pose(100 + 0.5j * tenths, np.pi / 2) if has_odometry else None
         )
         assert (seen.motions.id.tolist(), seen.motions.kind) == ([1000], "over_ground" if has_odometry else "relative")
+
+
+def test_a_second_box_on_a_car_does_not_take_over_its_id(see):
+    tracker = Tracker()
+    for tenths in range(12):
+        tracker.update(see([20]), tenths / 10)
+    assert tracker.update(see([20, 20 + 0.6j]), 1.2).motions.id.tolist() == [1000, 1001]
+    assert tracker.update(see([20 + 0.32j]), 1.3).motions.id.tolist() == [1000]
+
+
+def test_a_box_that_shows_part_of_a_car_grows_toward_the_whole(see):
+    whole = (raw := see([20])).objects.box_2d
+    part = whole - (whole[0, 2] - whole[0, 0]) * np.array([0, 0, 0.4, 0])
+    seen = Tracker().update(replace(raw, objects=replace(raw.objects, box_2d=part)), 0.0)
+    assert boxes.ious(seen.objects.box_2d, whole)[0, 0] > 0.7
 
 
 def test_one_frames_flip_or_jolt_does_not_turn_the_car_or_the_ground(see):

@@ -10,6 +10,7 @@ import numpy as np
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.geometry import boxes
+from traffic3d_core.geometry.camera import Camera
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.perception.lift import cue_rows
 from traffic3d_core.perception.observation import Observation
@@ -23,7 +24,7 @@ from traffic3d_core.temporal.odometry import OdometrySteps
 from traffic3d_core.temporal.tracks import Tracks
 
 FIRST_ID = 1000  # above any row, which is a static node's id
-_KEPT_S, _PUBLISHED_S = 1.2, 0.35  # how long a track that is not seen keeps its id, and is predicted
+_KEPT_S, _PUBLISHED_S = 1.2, 0.25  # how long a track that is not seen keeps its id, and is predicted
 _CONFIRMED_HITS, _SCORE_HALF_LIFE_S = 4, 0.3
 _ACCELERATION, _WALKING_ACCELERATION = 1.1, 0.4
 _RELATIVE_ACCELERATION = 3.0  # our own braking and turning add to theirs
@@ -31,6 +32,7 @@ _WALKING_MPS, _DRIVING_MPS, _ANY_RELATIVE_MPS = 1.3, 6.0, 10.0  # deviations of 
 _SETTLED_MPS = 3.0
 _AXIS_ERROR_RAD = 0.1
 _HALF_PATH_M = 1.2
+_OUTLINE_SHARE, _MIN_OUTLINE_IOU = 0.4, 0.4
 _CREEP = 0.3  # of our own speed
 
 
@@ -91,7 +93,7 @@ class Tracker:
         cues = (
             np.vstack([seen.cues, cue_rows(missed, seen.ground)]) if (missed := len(shown) - len(found)) else seen.cues
         )
-        return replace(seen, objects=objects, motions=motions, cues=cues)
+        return replace(seen, objects=_outlined(objects, seen.view.camera), motions=motions, cues=cues)
 
     def _predicted(
         self, tracks: Tracks, seconds: float, turn: complex, shift: Array, ground: Ground, is_over_ground: bool
@@ -108,7 +110,9 @@ class Tracker:
         acceleration = acceleration if is_over_ground else np.full(len(tracks), _RELATIVE_ACCELERATION)
         tracks = tracks.moved(turn, shift)
         state, covariance = filters.predict(tracks.state, tracks.covariance, seconds, acceleration)
-        new = ground.to_camera(np.column_stack([state[:, :2], tracks.rise]))
+        parked = tracks.parked_chance(self._ego_velocity) * is_over_ground
+        xy = state[:, :2] - parked[:, None] * seconds * state[:, 2:]
+        new = ground.to_camera(np.column_stack([xy, tracks.rise]))
         old[:, 2], new[:, 2] = np.maximum(old[:, 2], 2), np.maximum(new[:, 2], 2)
         # A box keeps its size in metres, and its place about the centre.
         box_2d = (tracks.box_2d * old[:, 2:] + np.tile((new - old)[:, :2], 2)) / new[:, 2:]
@@ -162,3 +166,10 @@ class Tracker:
         )
         kind: Literal["over_ground", "relative"] = "over_ground" if is_over_ground else "relative"
         return objects, Motions(tracks.id, (1 - parked[:, None]) * velocity @ level.T, spread, kind, is_still)
+
+
+def _outlined(objects: Primitives, camera: Camera) -> Primitives:
+    """With each vehicle's 2D box drawn toward the outline of its filtered 3D box, which knows its hidden parts."""
+    outline = boxes.clip(boxes.outlines(boxes.corners(objects.center, objects.size, objects.rotation), camera), camera)
+    is_fit = c.IS_VEHICLE[objects.label] & (boxes.ious(outline, objects.box_2d).diagonal() > _MIN_OUTLINE_IOU)
+    return replace(objects, box_2d=objects.box_2d + _OUTLINE_SHARE * is_fit[:, None] * (outline - objects.box_2d))

@@ -28,7 +28,8 @@ _CREEP_MPS = 0.65
 _PARALLAX_ERROR, _PARALLAX_DRIFT = 0.04, 0.02
 # Slow changes in a detection's error are no motion. As shares of its range, at rest and for each m/s of our own:
 _WANDER, _PERSON_WANDER = (0.02, 0.004), (0.03, 0.012)
-_BOX_MEMORY = 0.3
+_BOX_S = 0.1  # how long a 2D box is remembered
+_SENIORITY, _SENIOR_HITS = 0.3, 8  # or a short-lived second box on a vehicle would take over its id
 _FRESH_S = 0.1  # frames that come faster repeat each other's errors
 _BIAS_S = 0.25
 _WEAK_ERROR = 0.25  # weaker parallax is worse than its noise alone would make it
@@ -171,7 +172,8 @@ class Tracks(Table):
         is_recent = (self.unseen_s == self.unseen_s.min(initial=np.inf))[:, None]
         fits = ((distance < _GATE) & ((iou > _MIN_IOU) | (distance < _GATE / 4))) | ((iou > _SURE_IOU) & is_recent)
         fits &= c.IS_VEHICLE[self.label][:, None] == c.IS_VEHICLE[found.label]
-        gain = np.where(fits, 0.6 + iou - 0.4 * np.minimum(distance / _GATE, 1) + 0.1 * is_recent, 0)
+        prior = 0.6 + 0.1 * is_recent - _SENIORITY * np.expm1(-self.hits / _SENIOR_HITS)[:, None]
+        gain = np.where(fits, prior + iou - 0.4 * np.minimum(distance / _GATE, 1), 0)
         rows, columns = linear_sum_assignment(gain, maximize=True)
         return rows[fits[rows, columns]], columns[fits[rows, columns]]
 
@@ -201,12 +203,13 @@ class Tracks(Table):
         old_m, new_m = np.hypot(*self.anchor.T), np.hypot(*found.anchor.T)
         old = self.anchor_variance + (_PARALLAX_DRIFT * old_m) ** 2
         gain = old / (old + found.anchor_variance)  # on inverse ranges, in which the flow's noise is even
+        box_memory = np.exp(-self.unseen_s / _BOX_S) * (self.hits > 2)
         return replace(
             found,
             id=self.id,
             hits=self.hits + 1,
             range_bias=bias,
-            box_2d=found.box_2d + _BOX_MEMORY * (self.hits > 2)[:, None] * (self.box_2d - found.box_2d),
+            box_2d=found.box_2d + box_memory[:, None] * (self.box_2d - found.box_2d),
             state=state,
             covariance=covariance,
             anchor=found.anchor * (1 / (gain + (1 - gain) * new_m / old_m))[:, None],
