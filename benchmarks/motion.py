@@ -64,7 +64,7 @@ def _jumping(moment: Moment) -> Array | None:
     return pose_of(jumps * np.array([5, 0, 0, 0, 0, 0.35])) @ true_pose(moment)
 
 
-def cases(data: Path) -> dict[str, Callable[[], Iterable[Moment]]]:
+def cases(data: Path, seed: int = 0) -> dict[str, Callable[[], Iterable[Moment]]]:
     """The frames of each case."""
 
     def kitti() -> list[Moment]:
@@ -81,17 +81,17 @@ def cases(data: Path) -> dict[str, Callable[[], Iterable[Moment]]]:
         "KITTI, odometry jumps": kitti,
         "KITTI, odometry 0.2 s late": late,
         "KITTI, a queue beside a lorry": lambda: raw_moments(next(data.glob("kitti/raw/*/*0052_sync"))),
-        "simulated": lambda: _simulated(3),
-        "simulated at 30 Hz": lambda: _simulated(3, hz=30),
-        "simulated standing start": lambda: _simulated(4, place=lambda t: (1.5 * max(t - 1, 0) ** 2, 0)),
-        "simulated queue": lambda: _simulated(5, speed_mps=1.5),
-        "simulated turn on the spot": lambda: _simulated(6, place=lambda t: (0, 0.4 * t)),
-        "simulated night": lambda: _simulated(7, light=0.15),
-        "simulated side camera": lambda: _simulated(8, yaw=np.pi / 2, speed_mps=5),
-        "simulated rear camera": lambda: _simulated(8, yaw=np.pi),
-        "simulated mount of 0.4 m": lambda: _simulated(9, 0.4, speed_mps=2),
-        "simulated mount of 0.8 m": lambda: _simulated(10, 0.8, speed_mps=4),
-        "simulated mount of 3 m": lambda: _simulated(11, 3.0),
+        "simulated": lambda: _simulated(seed + 3),
+        "simulated at 30 Hz": lambda: _simulated(seed + 3, hz=30),
+        "simulated standing start": lambda: _simulated(seed + 4, place=lambda t: (1.5 * max(t - 1, 0) ** 2, 0)),
+        "simulated queue": lambda: _simulated(seed + 5, speed_mps=1.5),
+        "simulated turn on the spot": lambda: _simulated(seed + 6, place=lambda t: (0, 0.4 * t)),
+        "simulated night": lambda: _simulated(seed + 7, light=0.15),
+        "simulated side camera": lambda: _simulated(seed + 8, yaw=np.pi / 2, speed_mps=5),
+        "simulated rear camera": lambda: _simulated(seed + 8, yaw=np.pi),
+        "simulated mount of 0.4 m": lambda: _simulated(seed + 9, 0.4, speed_mps=2),
+        "simulated mount of 0.8 m": lambda: _simulated(seed + 10, 0.8, speed_mps=4),
+        "simulated mount of 3 m": lambda: _simulated(seed + 11, 3.0),
     }
 
 
@@ -110,11 +110,11 @@ def row(name: str, moments: list[Moment], odometry: Odometry | None, stream: Str
     return f"| {name} | {'yes' if odometry else 'no'} | {' | '.join(cells)} |"
 
 
-def main(data: Path, /, only: str = "", model: Path | None = None) -> None:
-    """Print a table of the cases whose names match `only`, with odometry and without."""
+def main(data: Path, /, only: str = "", model: Path | None = None, seed: int = 0) -> None:
+    """Print a table of the cases whose names match `only`, with odometry and without. `seed` picks the streets."""
     stream = Stream(PipelineConfig(model=model))
     print(f"| case | odometry | {' | '.join(COLUMNS.values())} |\n|---|---|{'---|' * len(COLUMNS)}")
-    for name, make in cases(data).items():
+    for name, make in cases(data, seed).items():
         if re.search(only, name):
             moments = list(make())
             given = [_jumping if "jumps" in name else true_pose] * (moments[0].motion is not None)

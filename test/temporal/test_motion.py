@@ -17,7 +17,9 @@ from traffic3d_core.perception.ground import estimate_ground
 from traffic3d_core.scene import Primitives
 from traffic3d_core.simulation.render import render
 from traffic3d_core.simulation.street import LANE_M, Thing, make_street
+from traffic3d_core.temporal.flow import reproject
 from traffic3d_core.temporal.mounting import Mounting
+from traffic3d_core.temporal.object_flow import expected_movers
 
 CAMERA = Camera(512, 256, 400, 400, 255.5, 110)
 GROUND = Ground.from_mounting(1.3, 0.03)
@@ -38,11 +40,14 @@ def feed(pipeline, perfect_maps, shots):
     """Gives a stream the next picture. The "network" puts the ground 15% too far, and all else 20% too near."""
     stream, base = Stream(pipeline.config, pipeline.networks), pipeline.look(shots[0].rgb, CAMERA)
 
-    def update(index, time_s, pose=None, rgb=None, camera=CAMERA, is_fooled=False, biases=(0.8, 1.15), **more):
+    def update(
+        index, time_s, pose=None, rgb=None, camera=CAMERA, is_fooled=False, biases=(0.8, 1.15), road=None, **more
+    ):
         labels, depth_m = shots[index].labels, shots[index].depth_m
+        if road:
+            depth_m = np.where(c.IS_GROUND[labels], depth_of(road), depth_m)
         if is_fooled:
-            on_plane = GROUND.height / np.maximum(-CAMERA.pixel_rays() @ GROUND.normal, 1e-3)
-            depth_m = np.where(labels == c.VEGETATION, on_plane, depth_m).astype(np.float32)
+            depth_m = np.where(labels == c.VEGETATION, depth_of(GROUND), depth_m)
             labels = np.where(labels == c.VEGETATION, c.ROAD, labels).astype(np.uint8)
         ground, maps = estimate_ground(
             perfect_maps(labels, depth_m * np.float32(biases)[1 * c.IS_GROUND[labels]], camera)
@@ -53,6 +58,10 @@ def feed(pipeline, perfect_maps, shots):
         return raw, stream.update(raw)
 
     return update
+
+
+def depth_of(ground):
+    return np.float32(ground.height / np.maximum(-CAMERA.pixel_rays() @ ground.normal, 1e-3))
 
 
 def pose(index):
@@ -107,6 +116,29 @@ def test_a_passing_shadow_is_not_our_motion_while_we_turn_on_the_spot(feed, shot
     np.testing.assert_allclose(seen.camera_velocity, (0, 0, 0, 0, 0.3, 0), atol=0.02)
 
 
+def test_the_way_that_we_drive_corrects_a_ground_that_the_network_tilts(feed):
+    for index in range(FRAMES):
+        _, seen = feed(index, index / 10, pose(index), road=Ground.from_mounting(1.5, 0.07))
+    assert seen.ground.plane.pitch_and_roll[0] == pytest.approx(0.03, abs=0.006)
+    assert seen.ground.plane.height == pytest.approx(1.3, rel=0.03)
+
+
+def test_a_car_at_our_own_speed_is_expected_to_keep_its_place_in_the_picture(feed):
+    seen, _ = feed(0, 0.0)
+    box_2d, center = np.array([[280.0, 100, 340, 150], [320, 100, 420, 180]]), np.array([[3.0, 1, 20], [4, 1, 12]])
+    labels = seen.maps.labels.copy()
+    labels[25:45, 70:105] = c.CAR
+    matrices = np.tile(np.eye(3), (2, 1, 1))
+    cars = Primitives(np.full(2, c.CAR), np.ones(2), center, np.ones((2, 3)), matrices, matrices, box_2d)
+    seen = replace(seen, objects=cars, maps=replace(seen.maps, labels=labels))
+    movers = expected_movers(seen, box_2d + 2, np.array([[0, 0, 8.0], [0, 0, 0]]), 0.1)
+    cells, inverse_depth = seen.maps.cells, np.full(labels.shape, 1 / 20, np.float32)
+    x, _ = reproject(cells, inverse_depth, rigid(np.eye(3), (0, 0, 0.8)), movers)
+    shrinking = x[30] / cells.pixel_rays()[30, :, 0]
+    np.testing.assert_allclose(shrinking[70:80], 1, rtol=1e-5)
+    np.testing.assert_allclose(shrinking[80:], 20 / 20.8, rtol=1e-5)  # the parked one, which hides the rest of it
+
+
 def test_a_crate_that_the_network_takes_for_road_is_an_obstacle(feed, shots):
     raw, seen = [feed(index, index / 10, pose(index), is_fooled=True) for index in range(FRAMES)][-1]
     crate, marked = shots[-1].labels[2::4, 2::4] == c.VEGETATION, seen.maps.labels == c.OBSTACLE
@@ -135,7 +167,7 @@ def test_a_camera_that_goes_nowhere_keeps_the_single_frames_depth(feed, shots, t
             0, index / 10, rgb=cv2.add(rgb, np.random.default_rng(index).integers(0, 4, rgb.shape, np.uint8))
         )
     np.testing.assert_allclose(seen.camera_velocity, (0, 0, 0, 0, 10 * turn, 0), atol=0.01)
-    np.testing.assert_allclose(seen.maps.depth_m, raw.maps.depth_m, rtol=1e-3)
+    np.testing.assert_allclose(seen.maps.depth_m, raw.maps.depth_m, rtol=1e-2 if turn else 1e-3)  # the ground turns too
 
 
 def test_with_nothing_to_follow_it_coasts_and_then_has_no_pose(feed, shots):

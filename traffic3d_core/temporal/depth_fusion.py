@@ -9,30 +9,35 @@ import numpy as np
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
+from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.geometry.view import halve
 from traffic3d_core.perception.maps import Maps
 from traffic3d_core.temporal.ego_motion import Step
-from traffic3d_core.temporal.flow import rotated_rays
+from traffic3d_core.temporal.flow import cell_slopes, rotated_rays
 from traffic3d_core.temporal.parallax import Parallax
 
 _DRIFT, _STANDING_DRIFT = 0.25, 0.05  # what a second of carrying a depth adds to its relative error
 _BEST_ERROR = 0.03
-_LOCAL_SHARE = 0.8  # of the network's error; the rest is a smooth bias
+_LOCAL_SHARE = 0.55  # of the network's error; the rest is a smooth bias
 _OUTLIER, _BIAS_OUTLIER = 12.0, 2.5  # squared distances at which a measurement counts half
-_SPREAD = 1.5  # of the blur on the local bias, in blocks of 4×4 cells
+_SPREAD = 2.0  # of the blur on the local bias, in blocks of 4×4 cells
 _LOCAL_PULL, _GLOBAL_PULL = 0.05, 3.0  # the weights of the priors on the local and the overall bias
 _BIAS_ERROR, _BIAS_S = 0.1, 0.15  # how well one cell tells the bias at best, and how long it is remembered
 _NEAR_M = 25.0  # the network draws all that is far too near, which says nothing of the rest
 _MAX_PUSH = 2.5  # something near that moves with us, under the wrong label, must not vanish into the distance
+_MAX_TILT = 0.3  # of an inverse depth: far ground need not lie in the near road's plane
 _WEAK_ERROR = 0.22  # a weaker measurement is worse than its flow's noise alone would make it
 _IS_WALL, _FOOT = c.any_of(c.BUILDING, c.WALL, c.FENCE).view(np.uint8), np.ones((8, 3), np.uint8)
 _SURFACE = np.where(c.IS_GROUND, 0, np.where(c.IS_OBJECT | c.any_of(c.SKY, c.UNLABELLED), 2, 1)).astype(np.uint8)
 """The ground and what stands on it have different biases. Road users and the sky are given none."""
 
 
-def scale_ground(maps: Maps, factor: float) -> Maps:
-    """With only the ground's depth multiplied. A network that misjudges the mount still knows a car's size."""
-    return replace(maps, depth_m=maps.depth_m * cv2.LUT(maps.labels, np.array([factor, 1, 1], np.float32)[_SURFACE]))
+def move_ground(maps: Maps, old: Ground, new: Ground) -> Maps:
+    """With only the ground's depth taken to another plane. A network that misjudges the mount knows a car's size."""
+    (x, y), (nx, ny, nz) = cell_slopes(maps.cells), ((old.normal - new.normal) / old.height).tolist()
+    tilt = np.clip(cv2.addWeighted(x, nx, y, ny, nz) * maps.depth_m, -_MAX_TILT, _MAX_TILT)
+    moved = maps.depth_m * (new.height / old.height) / (1 + tilt)
+    return replace(maps, depth_m=np.where(cv2.LUT(maps.labels, c.IS_GROUND.view(np.uint8)), moved, maps.depth_m))
 
 
 class DepthFusion:

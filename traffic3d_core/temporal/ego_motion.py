@@ -13,7 +13,7 @@ from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.geometry.poses import pose_of, rigid, twist_of
 from traffic3d_core.perception.health import OK
 from traffic3d_core.perception.observation import Observation
-from traffic3d_core.temporal.flow import Flow, FlowMatcher, grey_picture, reproject
+from traffic3d_core.temporal.flow import Flow, FlowMatcher, Mover, grey_picture, reproject
 from traffic3d_core.temporal.mounting import Mounting
 from traffic3d_core.temporal.odometry import OdometrySteps
 from traffic3d_core.temporal.parallax import Parallax, fit_road, triangulate
@@ -52,7 +52,7 @@ class EgoMotion:
         """Of the last step, for a second."""
         self._speed_variance, self._coasted_s = np.inf, 0.0
 
-    def update(self, seen: Observation, inverse_depth: Array, seconds: float) -> Step:
+    def update(self, seen: Observation, inverse_depth: Array, movers: list[Mover], seconds: float) -> Step:
         """`inverse_depth` is the best that is known without this frame's motion."""
         previous, self.grey = self.grey, grey_picture(seen) if seen.health == OK else None
         odometry = self._odometry.update(seen, seconds)
@@ -64,7 +64,7 @@ class EgoMotion:
         flow = visual = None
         if previous is not None and self.grey is not None:
             guess = expected if odometry is None else odometry
-            flow, visual = self._match(seen, cv2.resize(previous, self.grey.shape[::-1]), inverse_depth, guess)
+            flow, visual = self._match(seen, cv2.resize(previous, self.grey.shape[::-1]), inverse_depth, movers, guess)
         if flow is None or visual is None or not self._is_credible(visual, odometry, expected, seconds):
             self._coasted_s = self._coasted_s + seconds if odometry is None else 0.0
             step = Step(odometry if odometry is not None else expected if self._coasted_s <= _COAST_S else None)
@@ -78,13 +78,13 @@ class EgoMotion:
         return step
 
     def _match(
-        self, seen: Observation, previous: Array, inverse_depth: Array, guess: Array | None
+        self, seen: Observation, previous: Array, inverse_depth: Array, movers: list[Mover], guess: Array | None
     ) -> tuple[Flow, VisualStep | None]:
         assert self.grey is not None
         cells, is_static = seen.maps.cells, cv2.LUT(seen.maps.labels, IS_SCENERY)
         pose = np.eye(4) if guess is None else guess
         for _ in range(5 if guess is None else 2):
-            flow = self._matcher(self.grey, previous, cells, reproject(cells, inverse_depth, pose))
+            flow = self._matcher(self.grey, previous, cells, reproject(cells, inverse_depth, pose, movers))
             visual = solve_step(flow, inverse_depth, is_static, pose)
             if visual is None or visual.surprise_cells < (_SURPRISE_CELLS if guess is not None else 0.2):
                 break
@@ -114,7 +114,8 @@ class EgoMotion:
     ) -> Step:
         """The length is the mean of all that tell it, each by its variance."""
         length, parallax = float(np.linalg.norm(pose[:3, 3])), triangulate(flow, pose, seen.maps.labels)
-        road = fit_road(flow, parallax, seen.maps.labels, seen.ground.plane) if seen.ground.is_seen else None
+        shift = pose[:3, 3] @ pose[:3, :3]
+        road = fit_road(flow, parallax, seen.maps.labels, seen.ground.plane, shift) if seen.ground.is_seen else None
         lengths = [(length, _NETWORK_ERROR * length)] if odometry is None else []
         if expected is not None:
             lengths.append((float(np.linalg.norm(expected[:3, 3])), np.sqrt(self._speed_variance) * seconds))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -44,6 +46,16 @@ class Flow:
         return cv2.remap(values, *self._places, cv2.INTER_LINEAR)
 
 
+class Mover(NamedTuple):
+    """Cells that are expected to have moved over the ground since the previous frame."""
+
+    window: tuple[slice, slice]
+    is_own: Array
+    """For each cell of the window."""
+    shift: Array
+    """In metres, along the previous optical frame's axes."""
+
+
 def grey_picture(seen: Observation) -> Array:
     """The view in grey, at two pixels to a cell."""
     return halve(seen.view.resample(cv2.cvtColor(seen.frame.rgb, cv2.COLOR_RGB2GRAY)))
@@ -67,10 +79,14 @@ def rotated_rays(cells: Camera, rotation: Array) -> list[Array]:
     return [cv2.addWeighted(x, along_x, y, along_y, along_z) for along_x, along_y, along_z in rotation.tolist()]
 
 
-def reproject(cells: Camera, inverse_depth: Array, step: Array) -> tuple[Array, Array]:
-    """The slopes at which the previous frame saw each cell, if it stands still. `step` is previous_from_current."""
+def reproject(cells: Camera, inverse_depth: Array, step: Array, movers: Sequence[Mover] = ()) -> tuple[Array, Array]:
+    """The slopes at which the previous frame saw each cell. `step` is previous_from_current, and only `movers` move."""
     rays = rotated_rays(cells, step[:3, :3])
     x, y, z = (cv2.scaleAdd(inverse_depth, shift, ray) for shift, ray in zip(step[:3, 3].tolist(), rays, strict=True))
+    for window, is_own, shift in movers:
+        own = inverse_depth[window] * is_own
+        for values, along in zip((x, y, z), shift.tolist(), strict=True):
+            values[window] -= along * own
     z = np.maximum(z, 0.2)
     return x / z, y / z
 
@@ -116,7 +132,7 @@ class FlowMatcher:
     def __init__(self) -> None:
         self._dis = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
         self._dis.setFinestScale(0)
-        self._dis.setGradientDescentIterations(8)
+        self._dis.setGradientDescentIterations(5)
 
     def __call__(self, grey: Array, previous: Array, cells: Camera, expected: tuple[Array, Array]) -> Flow:
         """`expected` has slopes, like a `Flow`."""

@@ -11,7 +11,7 @@ from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.perception.ground import GroundEstimate
 
-_TILT_S, _HEIGHT_S = 0.25, 20.0  # time constants
+_TILT_S, _HEIGHT_S, _OFFSET_S = 0.25, 20.0, 10.0  # time constants
 
 
 class GroundFilter:
@@ -20,6 +20,8 @@ class GroundFilter:
     def __init__(self) -> None:
         self.plane: Ground | None = None
         self._count = 0  # at first the plain mean is the better estimate
+        self._offset = np.zeros(3)
+        """From the network's normal to the measured one."""
 
     def preview(self, ground: GroundEstimate, seconds: float) -> GroundEstimate:
         """What `update` would give if nothing were measured."""
@@ -32,8 +34,14 @@ class GroundFilter:
         if not ground.is_seen:
             return replace(ground, plane=self.plane or ground.plane)
         before, self._count = self.plane or ground.plane, self._count + 1
-        tilt, rise = np.maximum(1 - np.exp(-seconds / np.array([_TILT_S, _HEIGHT_S])), 1 / self._count)
+        tilt, rise, learning = np.maximum(
+            -np.expm1(-seconds / np.array([_TILT_S, _HEIGHT_S, _OFFSET_S])), 1 / self._count
+        )
+        if normal is None:
+            normal = ground.plane.normal + self._offset
+        else:
+            self._offset = self._offset + learning * (normal - ground.plane.normal - self._offset)
         carried = before.normal if step is None else before.normal @ step[:3, :3]
-        up = carried + tilt * ((ground.plane.normal if normal is None else normal) - carried)
+        up = carried + tilt * (normal - carried)
         self.plane = Ground(up / np.linalg.norm(up), before.height + rise * (ground.plane.height - before.height))
         return replace(ground, plane=self.plane)

@@ -14,9 +14,10 @@ from traffic3d_core.geometry.poses import rigid, twist_of
 from traffic3d_core.models.layout import CELL_PX
 from traffic3d_core.perception.ground import GroundEstimate
 from traffic3d_core.perception.observation import Observation
-from traffic3d_core.temporal.depth_fusion import DepthFusion, scale_ground
+from traffic3d_core.temporal.depth_fusion import DepthFusion, move_ground
 from traffic3d_core.temporal.ego_motion import IS_SCENERY, EgoMotion, Step
 from traffic3d_core.temporal.ground import GroundFilter
+from traffic3d_core.temporal.object_flow import expected_movers
 from traffic3d_core.temporal.own_vehicle import OwnVehicle
 from traffic3d_core.temporal.standing import StandingThings
 from traffic3d_core.temporal.tracker import Tracker
@@ -35,17 +36,21 @@ class Motion:
         self._own_vehicle, self._standing = OwnVehicle(), StandingThings()
         self._origin_from_ground, self._unplaced_s = np.eye(4), np.inf
         self._last_ground = Ground.from_mounting(0)
+        self._boxes, self._velocities = np.zeros((0, 4)), np.zeros((0, 3))
+        """Of the previous frame's road users, over the ground."""
 
     def update(self, seen: Observation, seconds: float) -> Observation:
         """With the measured ground, pose, tracks and depth."""
         network, previous = seen.ground, self._ego.grey
         self._ego.guess.watch(network)
         expected = self._ground.preview(_with_prior(network, seen.frame.base_from_camera), seconds)
-        height_m, single = self._best_height_m(expected), self._own_vehicle.mask(seen.maps)
-        maps = scale_ground(single, height_m / network.plane.height) if expected.is_seen else single
+        height_m, maps = self._best_height_m(expected), self._own_vehicle.mask(seen.maps)
+        if expected.is_seen:
+            maps = move_ground(maps, network.plane, Ground(expected.plane.normal, height_m))
         seen = replace(seen, maps=maps, ground=expected)
 
-        step = self._ego.update(seen, prior := self._depth.prior(maps), seconds)
+        movers = expected_movers(seen, self._boxes, self._velocities, seconds)
+        step = self._ego.update(seen, prior := self._depth.prior(maps), movers, seconds)
         self._own_vehicle.learn(self._ego.grey, previous, step, prior, seconds)
         ground = (
             self._ground.update(network, seconds, step.pose if step.flow else None, step.road_normal)
@@ -55,6 +60,11 @@ class Motion:
         seen = replace(seen, ground=replace(ground, plane=Ground(ground.plane.normal, height_m)))
 
         seen = self._tracker.follow(self._placed(seen, step, seconds), seconds, step.pose, step.flow)
+        assert seen.motions is not None
+        self._boxes, self._velocities = (
+            seen.objects.box_2d,
+            seen.motions.velocity * (seen.motions.kind == "over_ground"),
+        )
         maps = self._depth.update(seen.maps, step, _static_cells(seen), seconds)
         if step.flow and self._depth.parallax and ground.is_seen:
             self._ego.mounting.compare_scale(height_m / network.plane.height, 1 / self._depth.upright_bias)

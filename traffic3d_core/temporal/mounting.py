@@ -24,7 +24,7 @@ class Mounting:
     def __init__(self) -> None:
         self.ground: Ground | None = None
         """The usual road, at the odometry's scale."""
-        self._planes: deque[Array] = deque(maxlen=_KEPT)
+        self._planes = np.zeros((0, 4))
         self._drifts_deg: deque[float] = deque(maxlen=_KEPT)
         self._turns: deque[tuple[float, float]] = deque(maxlen=_KEPT)
         self._log_scales: deque[float] = deque(maxlen=_KEPT)
@@ -39,7 +39,7 @@ class Mounting:
     def measure(self, road: Ground, error: float, length_m: float) -> None:
         """One step's road, with the relative error of its height."""
         if error < _MAX_ERROR and length_m > 0.01:
-            self._planes.append(np.append(road.normal, road.height))
+            self._planes = np.vstack([self._planes[1 - _KEPT :], (*road.normal, road.height)])
             if len(self._planes) >= _MIN_TO_USE:
                 planes = np.sort(self._planes, axis=0)
                 *normal, height = planes[len(planes) // 5 : len(planes) - len(planes) // 5].mean(axis=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cv2
 import numpy as np
 
 from traffic3d_core import classes as c
@@ -10,13 +11,35 @@ from traffic3d_core.geometry import boxes
 from traffic3d_core.models.layout import CELL_PX
 from traffic3d_core.perception.detect import is_hidden
 from traffic3d_core.perception.observation import Observation
-from traffic3d_core.temporal.flow import Flow
+from traffic3d_core.temporal.flow import Flow, Mover
 from traffic3d_core.temporal.visual_step import cell_rays, whitened_constraints
 
 _PROBES = np.array([(x, y) for x in np.linspace(0.15, 0.85, 6) for y in np.linspace(0.3, 0.8, 4)])
 _CELLS_PER_SAMPLE, _MAX_SAMPLES = 6.0, 8.0  # neighbouring cells share their errors
 _BODY = 0.9  # of its box
 _ANY_M = 5.0
+_MOVING_MPS, _SAME_IOU = 2.0, 0.2
+
+
+def expected_movers(seen: Observation, box_2d: Array, velocity: Array, seconds: float) -> list[Mover]:
+    """The vehicles that lie where moving tracks were in the previous frame. Those had these boxes and N×3 velocities.
+
+    Flow that starts from a still world falls short on a small thing that moves, and makes it seem slower.
+    """
+    objects, is_moving = seen.objects, np.linalg.norm(velocity, axis=1) > _MOVING_MPS
+    if not is_moving.any():
+        return []
+    iou = boxes.ious(objects.box_2d, box_2d)
+    track = iou.argmax(axis=1)
+    moves = is_moving[track] & (iou.max(axis=1) > _SAME_IOU) & c.IS_VEHICLE[objects.label]
+    is_free, movers = cv2.LUT(seen.maps.labels, c.IS_OBJECT.view(np.uint8)), []
+    corners = (objects.box_2d / CELL_PX + (0, 0, 1, 1)).astype(int).tolist()
+    for row in objects.center[:, 2].argsort():  # the nearer hides the further
+        x0, y0, x1, y1 = corners[row]
+        if moves[row]:
+            movers.append(Mover(np.s_[y0:y1, x0:x1], is_free[y0:y1, x0:x1].copy(), velocity[track[row]] * seconds))
+        is_free[y0:y1, x0:x1] = 0
+    return movers
 
 
 def object_shifts(seen: Observation, flow: Flow, step: Array) -> tuple[Array, Array]:

@@ -12,12 +12,13 @@ from traffic3d_core.arrays import Array
 from traffic3d_core.geometry.ground import Ground
 from traffic3d_core.temporal.flow import Flow, cell_slopes, rotated_rays
 
-_OFF_LINE = 4.0  # a squared Mahalanobis distance from the epipolar line at which a match counts half
+_OFF_LINE = 2.0  # a squared Mahalanobis distance from the epipolar line at which a match counts half
 _ROAD_AHEAD, _ROAD_ASIDE = 14.0, 3.0  # in camera heights
 _MIN_ROAD_CELLS = 40
 _IS_NOT_GROUND = np.float32(~c.IS_GROUND)
 _ROUGHNESS = 0.02  # of the height
 _TILT_ERROR = 0.01
+_CLIMB_ERROR, _BOUNCE = 0.007, 0.002  # how far a step leaves the plane: in radians, and in camera heights
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,20 +47,24 @@ def triangulate(flow: Flow, step: Array, labels: Array) -> Parallax:
     return Parallax(inverse_depth, information * is_real / (1 + off_line / _OFF_LINE) + 1e-6)
 
 
-def fit_road(flow: Flow, parallax: Parallax, labels: Array, prior: Ground) -> tuple[Ground, float] | None:
-    """The plane of the near road, and the relative error of its height. Only the tilt of `prior` is believed."""
+def fit_road(flow: Flow, parallax: Parallax, labels: Array, prior: Ground, shift: Array) -> tuple[Ground, float] | None:
+    """The plane of the near road, and the relative error of its height.
+
+    Only the tilt of `prior` is believed. The camera's `shift` runs along the road, which tells the tilt that way.
+    """
     (x, y), (nx, ny, nz) = (slopes[:, ::2] for slopes in cell_slopes(flow.cells)), prior.normal.tolist()
     drop = -(nx * x + ny * y + nz)
     is_near = (labels[:, ::2] == c.ROAD) & (drop > 1 / _ROAD_AHEAD) & (np.abs(x) < _ROAD_ASIDE * drop)
-    rho, information = parallax.inverse_depth[:, ::2][is_near], parallax.information[:, ::2][is_near]
-    useful = (rho > 0) & (rho * rho * information > 1 / 0.3**2)
+    rho, information = parallax.inverse_depth[:, ::2], parallax.information[:, ::2]
+    useful = is_near & (rho > 0) & (rho * rho * information > 1 / 0.3**2)
     if np.count_nonzero(useful) < _MIN_ROAD_CELLS:
         return None
-    rays = np.stack([x[is_near][useful], y[is_near][useful], np.ones(np.count_nonzero(useful))])
-    rho, drop, information = rho[useful], drop[is_near][useful], information[useful]
+    x, y, rho, drop, information = (values[useful] for values in (x, y, rho, drop, information))
+    rays = np.stack([x, y, np.ones(len(x))])
     inverse_height = float(np.median(rho / drop))
     plane, variance = -prior.normal * inverse_height, 1 / information + (_ROUGHNESS * inverse_height * drop) ** 2
     tilt = (np.eye(3) - np.outer(prior.normal, prior.normal)) / (_TILT_ERROR * inverse_height) ** 2
+    tilt += np.outer(shift, shift) / ((_CLIMB_ERROR * inverse_height) ** 2 * (shift @ shift) + _BOUNCE**2)
     for _ in range(3):
         fit = 1 / (1 + (rho - plane @ rays) ** 2 / variance / 2)
         weighted = rays * (fit * fit / variance / 20)  # neighbours share their patches, and so their errors

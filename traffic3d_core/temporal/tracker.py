@@ -25,14 +25,16 @@ from traffic3d_core.temporal.tracks import Tracks
 
 FIRST_ID = 1000  # above any row, which is a static node's id
 _KEPT_S, _PUBLISHED_S = 1.2, 0.25  # how long a track that is not seen keeps its id, and is predicted
-_CONFIRMED_HITS, _SCORE_HALF_LIFE_S = 4, 0.3
-_ACCELERATION, _WALKING_ACCELERATION = 1.1, 0.4
+_CONFIRMED_HITS, _PUBLISHED_PER_HIT_S = 4, 0.028
+_SCORE_HALF_LIFE_S = 0.3
+_ACCELERATION, _WALKING_ACCELERATION = 1.4, 0.4
 _RELATIVE_ACCELERATION = 3.0  # our own braking and turning add to theirs
 _WALKING_MPS, _DRIVING_MPS, _ANY_RELATIVE_MPS = 1.3, 6.0, 10.0  # deviations of a new track's velocity
 _SETTLED_MPS = 3.0
 _AXIS_ERROR_RAD = 0.1
 _HALF_PATH_M = 1.2
-_OUTLINE_SHARE, _MIN_OUTLINE_IOU = 0.4, 0.4
+_OUTLINE_SHARE, _MIN_OUTLINE_IOU = 0.5, 0.4
+_NEAREST_M = 0.5  # a box that reaches past the camera has no outline to go by
 _CREEP = 0.3  # of our own speed
 
 
@@ -85,7 +87,9 @@ class Tracker:
         slopes = tracks.box_2d.reshape(-1, 2, 2) * (seen.view.camera.fx, seen.view.camera.fy)
         whole = (slopes + (seen.view.camera.cx, seen.view.camera.cy)).reshape(-1, 4)
         box_2d = boxes.clip(whole, seen.view.camera)
-        is_missed = (tracks.hits >= _CONFIRMED_HITS) & (tracks.unseen_s <= _PUBLISHED_S)
+        is_missed = (tracks.hits >= _CONFIRMED_HITS) & (
+            tracks.unseen_s <= np.minimum(_PUBLISHED_PER_HIT_S * tracks.hits, _PUBLISHED_S)
+        )
         is_missed &= boxes.areas(box_2d) > 0.8 * np.abs(boxes.areas(whole))
         is_missed &= boxes.ious(box_2d, seen.objects.box_2d).max(axis=1, initial=0) < 0.5
         shown = np.flatnonzero((tracks.unseen_s == 0) | is_missed)
@@ -170,6 +174,9 @@ class Tracker:
 
 def _outlined(objects: Primitives, camera: Camera) -> Primitives:
     """With each vehicle's 2D box drawn toward the outline of its filtered 3D box, which knows its hidden parts."""
-    outline = boxes.clip(boxes.outlines(boxes.corners(objects.center, objects.size, objects.rotation), camera), camera)
-    is_fit = c.IS_VEHICLE[objects.label] & (boxes.ious(outline, objects.box_2d).diagonal() > _MIN_OUTLINE_IOU)
+    corners = boxes.corners(objects.center, objects.size, objects.rotation)
+    pixels = camera.project(np.maximum(corners, (-np.inf, -np.inf, _NEAREST_M)))
+    outline = boxes.clip(np.hstack([pixels.min(axis=1), pixels.max(axis=1)]), camera)
+    is_fit = c.IS_VEHICLE[objects.label] & (corners[..., 2].min(axis=1) > _NEAREST_M)
+    is_fit &= boxes.ious(outline, objects.box_2d).diagonal() > _MIN_OUTLINE_IOU
     return replace(objects, box_2d=objects.box_2d + _OUTLINE_SHARE * is_fit[:, None] * (outline - objects.box_2d))

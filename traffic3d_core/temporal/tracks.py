@@ -27,9 +27,9 @@ _PARKED_ODDS, _MOVING_MPS = 5.0, 6.0
 _CREEP_MPS = 0.65
 _PARALLAX_ERROR, _PARALLAX_DRIFT = 0.04, 0.02
 # Slow changes in a detection's error are no motion. As shares of its range, at rest and for each m/s of our own:
-_WANDER, _PERSON_WANDER = (0.02, 0.004), (0.03, 0.012)
-_BOX_S = 0.1  # how long a 2D box is remembered
-_SENIORITY, _SENIOR_HITS = 0.3, 8  # or a short-lived second box on a vehicle would take over its id
+_WANDER, _PERSON_WANDER = (0.02, 0.004), (0.06, 0.012)
+_BOX_S = 0.09  # how long a 2D box is remembered
+_SENIORITY, _SENIOR_HITS = 0.6, 8  # or a short-lived second box on a vehicle would take over its id
 _FRESH_S = 0.1  # frames that come faster repeat each other's errors
 _BIAS_S = 0.25
 _WEAK_ERROR = 0.25  # weaker parallax is worse than its noise alone would make it
