@@ -19,7 +19,7 @@ _JITTER = 0.7  # the share of a position's deviation that is new in each frame
 _MIN_JITTER_M = 0.08
 _GATE, _MIN_IOU, _SURE_IOU = 11.0, 0.25, 0.45
 _OUTLIER = 6.0  # a squared distance past which a measurement counts for less
-_HEADING_MEMORY, _FRONT_MEMORY, _SIZE_MEMORY = 0.6, 0.98, 0.9
+_HEADING_MEMORY, _FRONT_MEMORY, _SIZE_MEMORY = 0.75, 0.98, 0.9
 _RANGE_ERROR = 0.07  # which lasts, and makes a parked car seem to move by that share of our own speed
 _MIN_SPEED_ERROR_MPS = 0.15
 _FLOW_ERROR, _MIN_FLOW_ERROR_MPS = 0.1, 0.25
@@ -29,7 +29,7 @@ _PARALLAX_ERROR, _PARALLAX_DRIFT = 0.04, 0.02
 # Slow changes in a detection's error are no motion. As shares of its range, at rest and for each m/s of our own:
 _WANDER, _PERSON_WANDER = (0.02, 0.004), (0.06, 0.012)
 _BOX_S = 0.09  # how long a 2D box is remembered
-_SENIORITY, _SENIOR_HITS = 0.6, 8  # or a short-lived second box on a vehicle would take over its id
+_SENIORITY, _SENIOR_HITS, _SENIOR_S = 0.3, 8, 0.3  # or a short-lived second box would take over a vehicle's id
 _FRESH_S = 0.1  # frames that come faster repeat each other's errors
 _BIAS_S = 0.25
 _WEAK_ERROR = 0.25  # weaker parallax is worse than its noise alone would make it
@@ -172,7 +172,8 @@ class Tracks(Table):
         is_recent = (self.unseen_s == self.unseen_s.min(initial=np.inf))[:, None]
         fits = ((distance < _GATE) & ((iou > _MIN_IOU) | (distance < _GATE / 4))) | ((iou > _SURE_IOU) & is_recent)
         fits &= c.IS_VEHICLE[self.label][:, None] == c.IS_VEHICLE[found.label]
-        prior = 0.6 + 0.1 * is_recent - _SENIORITY * np.expm1(-self.hits / _SENIOR_HITS)[:, None]
+        seniority = -_SENIORITY * np.expm1(-self.hits / _SENIOR_HITS) * np.exp(-self.unseen_s / _SENIOR_S)
+        prior = 0.6 + 0.1 * is_recent + seniority[:, None]
         gain = np.where(fits, prior + iou - 0.4 * np.minimum(distance / _GATE, 1), 0)
         rows, columns = linear_sum_assignment(gain, maximize=True)
         return rows[fits[rows, columns]], columns[fits[rows, columns]]
