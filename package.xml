@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>traffic3d_ros</name>
-  <version>0.5.0</version>
+  <version>0.6.0</version>
   <description>One camera to a labelled point cloud and a scene graph of the traffic, in metres and in real time.</description>
   <maintainer email="maintainers@traffic3d.example">Traffic3D maintainers</maintainer>
   <!-- The code. The shipped weights are for non-commercial use: see docs/model-card.md. -->

@@ -16,4 +16,4 @@ def keep_freed_memory(without_limit: bool = False) -> None:
     if sys.platform == "linux":
         libc = ctypes.CDLL(None)
         libc.mallopt(*((_M_MMAP_MAX, 0) if without_limit else (_M_MMAP_THRESHOLD, 2**25)))
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1 if without_limit else 2**27)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1 if without_limit else 2**28)
