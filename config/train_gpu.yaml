@@ -1,4 +1,5 @@
-# The recipe of the shipped weights, for a GPU with 80 GB. Give it --start-from. docs/training.md explains each key.
+# Trains the shipped model further on a GPU with 80 GB, under a fine-tuned teacher. Give it --start-from.
+# It has been run for only a few steps, on a CPU. docs/training.md explains each key.
 seed: 1
 architecture:
   heads: full
@@ -17,7 +18,7 @@ remounted_share: 0.08
 zoom_range: [0.63, 1.4]
 virtual_graphs: 45000
 weights: {labels: 1.2, overlap: 1.0, boundary: 0.2, relational: 0.1, objects: 0.75, depth: 1.0, taught_depth: 2.0, depth_gradients: 0.6, vehicles: 0.15}
-teachers: {lessons: 1200, steps: 600, fine_tuning_steps: 2500, detector: null, masker: facebook/sam-vit-base, masks: 220}
+teachers: {lessons: 1400, steps: 800, fine_tuning_steps: 3400, detector: null, masker: facebook/sam-vit-base, masks: 220}
 tuning: {score_power: 0.91, human_score_power: 0.925, deviation_factor: 1.45, vehicle_head_weight: 0.25, depth_error: 0.05, free_margin: 5.0}
 
 phases:
@@ -51,4 +52,4 @@ sources:
   - {name: bdd100k-unlabelled, layout: images, root: unlabelled/bdd100k, zoom: 0.81, share: 0.5, terms: *bdd}
   - {name: nuscenes, layout: images, root: unlabelled/nuscenes, zoom: 1.07, share: 2.5, terms: "nuScenes (Motional), non-commercial use"}
   - {name: driveai, layout: images, root: unlabelled/driveai, zoom: 0.86, share: 1.5, terms: "drive.ai sample, CC BY 4.0"}
-  - {name: simulation, layout: simulation, frames: 1200, share: 9.5, terms: "Traffic3D's own simulator, Apache-2.0"}
+  - {name: simulation, layout: simulation, frames: 1500, share: 9.5, terms: "Traffic3D's own simulator, Apache-2.0"}
