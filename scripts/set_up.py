@@ -100,8 +100,8 @@ def build_package() -> None:
 
 def main() -> None:
     """Bring each part up to date."""
-    if sys.version_info < (3, 10):  # noqa: UP036 (this is the check that tells the user)
-        sys.exit(f"traffic3d: needs Python 3.10 or later, and {sys.executable} is older: set $PYTHON")
+    if not (3, 10) <= sys.version_info < (3, 15):  # ONNX Runtime and ROS 2 have no later build
+        sys.exit(f"traffic3d: needs Python 3.10 to 3.14, and {sys.executable} is {sys.version.split()[0]}: set $PYTHON")
     HOME.mkdir(parents=True, exist_ok=True)
     pins: list[object] = [sys.version, *(pin.read_text() for pin in PINS)]
     definitions = [ROOT / "CMakeLists.txt", ROOT / "package.xml", QUICK_BUILD, *sorted(ROOT.glob("msg/**/*.msg"))]
