@@ -76,7 +76,7 @@ def test_the_dense_teacher_learns_labels_and_depth(small_encoder, monkeypatch, f
 
 
 def test_fine_tuning_trains_the_encoder_and_labels_frames_that_have_only_boxes(
-    small_encoder, tmp_path, monkeypatch, frame, shot
+    small_encoder, tmp_path, monkeypatch, frame, shot, device
 ):
     cars = shot.objects[shot.objects.label == c.CAR]
     boxed = replace(
@@ -92,7 +92,7 @@ def test_fine_tuning_trains_the_encoder_and_labels_frames_that_have_only_boxes(
     teachers = Teachers(steps=20, lessons=2, fine_tuning_steps=3, detector=None)
     sources = [Source(name, "kitti", "ours") for name in ("true", "boxed")]
     data = dataset.TrainingSet(Recipe(sources, Phases(*[Phase(1e-3)] * 4), teachers=teachers), None, tmp_path)
-    teaching.Teaching(data, teachers, tmp_path, CPU, Progress(disable=True)).run(None)
+    teaching.Teaching(data, teachers, tmp_path, device, Progress(disable=True)).run(None)
     frozen, tuned = (encoder.blocks[-1].mlp.fc2.bias for encoder in encoders)
     assert not frozen.any()
     assert tuned.any()

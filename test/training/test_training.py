@@ -96,6 +96,20 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, op
         trainer.Trainer(read_recipe(tiny_recipe(tmp_path, seed=1)), None, tmp_path / "b", CPU)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_steps_that_a_gpu_replays_go_where_the_cpus_do(tmp_path):
+    phase = {"steps": 9, "batch": 4, "echoes": 2, "lr": 1e-4}
+    phases = {"segmentation": phase, "edges": phase, "graph": {"lr": 1e-4}, "joint": {"lr": 1e-4}}
+    recipe = read_recipe(tiny_recipe(tmp_path, crop=[320, 256], phases=phases, optimiser="muon", bf16=False))
+    changes = []
+    for name in ("cpu", "cuda"):
+        run = trainer.Trainer(recipe, None, tmp_path / name, torch.device(name), SHIPPED_MODEL)
+        start = flat(run.model.image)
+        list(run.steps(QUIET))
+        changes.append((flat(run.model.image) - start).cpu())
+    assert torch.cosine_similarity(*changes, dim=0) > 0.9
+
+
 def test_an_echoed_batch_comes_again_later():
     numbers = [int(batch["n"]) for batch in echoed(({"n": torch.tensor(n)} for n in range(300)), 2, CPU)]
     assert numbers[::2] == list(range(300))

@@ -17,7 +17,6 @@ from traffic3d_core.geometry.view import STRIDE
 from traffic3d_core.models import layout
 from traffic3d_core.models.graph_network import GraphNetwork
 from traffic3d_core.models.image_network import ImageNetwork, UpToExit
-from traffic3d_core.models.incidence import with_incidence_layers
 
 
 def export_image_network(network: ImageNetwork, exit_name: str, size: tuple[int, int] | None = None) -> onnx.ModelProto:
@@ -50,7 +49,7 @@ def export_graph_network(network: GraphNetwork) -> onnx.ModelProto:
         "edge_attr": torch.zeros(4, layout.EDGE_COLUMNS),
     }
     shapes = {"label": {0: nodes}, "nodes": {0: nodes}, "edge_index": {1: edges}, "edge_attr": {0: edges}}
-    return exported(with_incidence_layers(network), example, shapes)
+    return exported(network, example, shapes)
 
 
 def exported(network: nn.Module, example: Mapping[str, Tensor], shapes: dict[str, Any] | None) -> onnx.ModelProto:

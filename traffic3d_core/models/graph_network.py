@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import GATv2Conv
 
 from traffic3d_core.classes import NAMES
 from traffic3d_core.models import layout
 from traffic3d_core.models.architecture import Architecture, GraphKind
 from traffic3d_core.models.edge_sage import EdgeAwareSAGEConv
+from traffic3d_core.models.gatv2 import GATv2Conv
 
 _CLASS_DIM, _HIDDEN, _OUTPUTS = 16, 128, layout.FEATURE_COLUMNS
 
@@ -23,8 +23,8 @@ class _TwoLayers(nn.Module):
             self.first = EdgeAwareSAGEConv(inputs, _HIDDEN, layout.EDGE_COLUMNS)
             self.second = EdgeAwareSAGEConv(_HIDDEN, _OUTPUTS, layout.EDGE_COLUMNS)
         else:
-            self.first = GATv2Conv(inputs, _HIDDEN // 4, heads=4, edge_dim=layout.EDGE_COLUMNS)
-            self.second = GATv2Conv(_HIDDEN, _OUTPUTS, concat=False, edge_dim=layout.EDGE_COLUMNS)
+            self.first = GATv2Conv(inputs, _HIDDEN, layout.EDGE_COLUMNS, heads=4)
+            self.second = GATv2Conv(_HIDDEN, _OUTPUTS, layout.EDGE_COLUMNS)
         activation = nn.ReLU() if kind == "sage" else nn.ELU()
         self.between = nn.Sequential(nn.LayerNorm(_HIDDEN), activation, nn.Dropout(dropout))
 
