@@ -1,4 +1,4 @@
-"""Training in bf16."""
+"""Training in bf16, where the device has it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,19 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """bf16, or float32 on a device that would only emulate bf16, many times more slowly."""
+    is_cuda = device.type == "cuda"
+    is_native = torch.cuda.is_bf16_supported(False) if is_cuda else torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.bfloat16 if is_native else torch.float32
+
+
+def autocast(device: torch.device, enabled: bool = True) -> torch.autocast:
+    """To `fast_dtype`. A CUDA graph must make its own casts, so none is cached."""
+    enabled = enabled and fast_dtype(device) == torch.bfloat16
+    return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
 
 
 def _leave_autocast(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
@@ -30,8 +43,8 @@ def _needs_float32(layer: nn.Conv2d, device: torch.device) -> bool:
 @contextmanager
 def mixed_precision(network: nn.Module, device: torch.device, enabled: bool) -> Iterator[None]:
     """Autocast to bf16, but for the layers that need float32."""
-    with torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False), ExitStack() as hooks:
-        for layer in network.modules() if enabled else ():
+    with autocast(device, enabled), ExitStack() as hooks:
+        for layer in network.modules() if torch.is_autocast_enabled(device.type) else ():
             if isinstance(layer, nn.Conv2d) and _needs_float32(layer, device):
                 hooks.enter_context(layer.register_forward_pre_hook(_leave_autocast))
                 hooks.enter_context(layer.register_forward_hook(_enter_autocast))

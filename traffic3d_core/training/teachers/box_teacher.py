@@ -8,6 +8,7 @@ from torch import Tensor
 
 from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
+from traffic3d_core.training.precision import autocast
 from traffic3d_core.training.teachers.pixels import normalised, resized
 
 _COCO = {1: c.PERSON, 2: c.BICYCLE, 3: c.CAR, 4: c.MOTORCYCLE, 6: c.BUS, 7: c.TRAIN, 8: c.TRUCK}
@@ -31,7 +32,7 @@ class BoxTeacher:
     @torch.no_grad()
     def __call__(self, pictures: Tensor, sizes: list[tuple[int, int]]) -> list[Array]:
         """For each picture, rows of label, score, x0, y0, x1, y1 in a frame of this width and height."""
-        with torch.autocast(pictures.device.type, torch.bfloat16):
+        with autocast(pictures.device):
             out = self._model(pixel_values=normalised(pictures))
         chances = out.logits.float().softmax(-1)[..., list(_COCO)].cpu().numpy()
         shares = self._model.bbox_predictor(out.last_hidden_state.float()).sigmoid()  # bf16 would round to 4 px

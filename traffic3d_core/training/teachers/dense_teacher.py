@@ -22,6 +22,7 @@ from traffic3d_core.training.augmentation.obstacles import paint_marks, paste_ob
 from traffic3d_core.training.augmentation.weather import weathered
 from traffic3d_core.training.augmentation.windows import MIRROR, Window
 from traffic3d_core.training.examples import Example
+from traffic3d_core.training.precision import autocast, fast_dtype
 from traffic3d_core.training.supervision import losses
 from traffic3d_core.training.supervision.label_sets import class_probabilities, set_cross_entropy, set_overlap_loss
 from traffic3d_core.training.teachers.pixels import normalised, resized, sure_labels
@@ -64,7 +65,7 @@ class _Head(nn.Module):
         self.cells = nn.Sequential(_conv(48, 48), _conv(48, 48), nn.Conv2d(48, c.OBSTACLE + 2, 1))
 
     def forward(self, features: Tensor, colours: Tensor) -> Tensor:
-        with torch.autocast(features.device.type, torch.bfloat16):
+        with autocast(features.device):
             x = self.patches(features.permute(0, 3, 1, 2))
             x = self.upsampling(x + self.context(x)) + self.colours(colours.permute(0, 3, 1, 2))
             out: Tensor = self.cells(x).float()
@@ -87,9 +88,9 @@ class DenseTeacher:
     """`picture` and `lesson` need no device, so workers may call them."""
 
     def __init__(self, encoder: str, device: torch.device) -> None:
-        self._device = device
+        self._device, self._dtype = device, fast_dtype(device)
         self._encoder = timm.create_model(encoder, pretrained=True, dynamic_img_size=True)
-        self._encoder.eval().to(device, torch.bfloat16)
+        self._encoder.eval().to(device, self._dtype)
         self._patch = self._encoder.patch_embed.patch_size[0]
         self._patches = _PATCHES
         self._lessons: list[Lesson] = []
@@ -141,11 +142,11 @@ class DenseTeacher:
 
     def _inputs(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         pixels, blocks = normalised(pictures), len(self._encoder.blocks)
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._encoder.training):
+        with autocast(self._device, self._encoder.training):
             layers = self._encoder.forward_intermediates(
-                pixels.bfloat16(), [blocks * 2 // 3, blocks - 1], norm=True, intermediates_only=True
+                pixels.to(self._dtype), [blocks * 2 // 3, blocks - 1], norm=True, intermediates_only=True
             )
-        colours = F.adaptive_avg_pool2d(pixels, tuple(_CELLS * side for side in layers[0].shape[2:])).bfloat16()
+        colours = F.adaptive_avg_pool2d(pixels, tuple(_CELLS * side for side in layers[0].shape[2:])).to(self._dtype)
         return torch.cat([layer.permute(0, 2, 3, 1) for layer in layers], dim=3), colours.permute(0, 2, 3, 1)
 
     @torch.no_grad()
@@ -203,7 +204,7 @@ class DenseTeacher:
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()
-        self._encoder.eval().bfloat16()
+        self._encoder.eval().to(self._dtype)
         self.head.eval()
 
     @torch.no_grad()

@@ -20,6 +20,7 @@ from traffic3d_core import classes as c
 from traffic3d_core.arrays import Array
 from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.perception.detect import decode_heading
+from traffic3d_core.training.precision import fast_dtype
 from traffic3d_core.training.teachers.pixels import normalised, resized, square_around
 
 _PATCHES = 7  # along each side of a crop
@@ -41,10 +42,10 @@ class HeadingTeacher:
     """Ridge regressions on a frozen vision transformer's view of each road user: for people, and for vehicles."""
 
     def __init__(self, encoder: str, device: torch.device) -> None:
-        self._device = device
+        self._device, self._dtype = device, fast_dtype(device)
         self._encoder = timm.create_model(encoder, pretrained=True, dynamic_img_size=True)
         self._side = _PATCHES * self._encoder.patch_embed.patch_size[0]
-        self._encoder.eval().to(device, torch.bfloat16)
+        self._encoder.eval().to(device, self._dtype)
         self.weights = torch.zeros(0)
 
     def knows(self, label: Array) -> Array:
@@ -62,7 +63,7 @@ class HeadingTeacher:
     def _features(self, crops: Tensor) -> Tensor:
         """2×N×F: of the crops, and of their mirror images."""
         crops = crops.to(self._device)
-        tokens = self._encoder.forward_features(normalised(torch.cat([crops, crops.flip(2)])).bfloat16()).float()
+        tokens = self._encoder.forward_features(normalised(torch.cat([crops, crops.flip(2)])).to(self._dtype)).float()
         grid = tokens[:, -(_PATCHES**2) :].unflatten(1, (_PATCHES, _PATCHES)).permute(0, 3, 1, 2)
         features = torch.cat([tokens[:, 0], F.adaptive_avg_pool2d(grid, (2, 3)).flatten(1)], dim=1)
         return F.normalize(features).double().unflatten(0, (2, -1))

@@ -17,6 +17,7 @@ from traffic3d_core.geometry import boxes
 from traffic3d_core.training.augmentation.cut_outs import PASTED, CutOut
 from traffic3d_core.training.examples import Example
 from traffic3d_core.training.model_labels import TWO_WHEELED
+from traffic3d_core.training.precision import autocast
 from traffic3d_core.training.supervision.object_targets import ray_headings
 from traffic3d_core.training.teachers.pixels import normalised, resized, square_around
 
@@ -122,7 +123,7 @@ class MaskTeacher:
             mosaic[row, :, column] = tile.whole.rgba
             prompts.append(tile.box + _TILE_PX * np.array((column, row) * 2))
         pixels = normalised(torch.from_numpy(mosaic.reshape(1, _SIDE_PX, _SIDE_PX, 3)).to(self._device))
-        with torch.autocast(self._device.type, torch.bfloat16):
+        with autocast(self._device):
             embeddings = self._model.get_image_embeddings(pixels).float()
         given = torch.from_numpy(np.array([prompts], np.float32)).to(self._device)
         out = self._model(image_embeddings=embeddings, input_boxes=given, multimask_output=False)

@@ -16,6 +16,7 @@ from torch.utils.tensorboard import SummaryWriter
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.training import distributed
+from traffic3d_core.training.precision import fast_dtype
 from traffic3d_core.training.run_folder import keep_recipe, resumed_checkpoint, save_checkpoint
 from traffic3d_core.wireframes.encoding import Encoding, encoding
 from traffic3d_core.wireframes.manifest import WIREFRAME_MANIFEST, WireframeManifest, read_wireframe_manifest
@@ -146,11 +147,12 @@ class WireframeTrainer:
 
     def _pass(self, network: int) -> Callable[..., tuple[dict[str, Tensor], dict[str, Tensor]]]:
         encoder, denoiser, schedule = self.model.encoders[network], self.model.denoisers[network], self.recipe.schedule
+        in_bf16 = schedule.bf16 and fast_dtype(self.device) == torch.bfloat16
 
         def forward(
             inputs: dict[str, Tensor], wanted: dict[str, Tensor]
         ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-            with torch.autocast(self.device.type, torch.bfloat16, schedule.bf16):
+            with torch.autocast(self.device.type, torch.bfloat16, in_bf16):
                 scene = encoder(**inputs)
                 tokens = (scene[name].repeat_interleave(schedule.flow_times, 0) for name in ("tokens", "tokens_at"))
                 flow = denoiser(wanted["slots"], wanted["time"], *tokens)
