@@ -77,8 +77,10 @@ def read_video(path: Path) -> Iterator[VideoFrame]:
     """Every frame that can be decoded. Damage is logged."""
     import av  # a tenth of a second that stills need not wait
 
+    # A tag need not be UTF-8. From PyAV 19 on, which needs Python 3.12, that takes no option.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:  # absolute, or a name with a colon would be a protocol
-        video = av.open(str(path.absolute()), metadata_errors="replace")
+        video = av.open(str(path.absolute()), **lenient)
     except av.FFmpegError as error:
         hint = ". If its recording was cut off, it lacks its index" * (path.suffix.lower() in (".mp4", ".mov"))
         raise Traffic3DError(f"cannot read {path} as an image or a video: {error.strerror}{hint}") from error

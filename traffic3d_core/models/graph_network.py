@@ -19,6 +19,8 @@ class _TwoLayers(nn.Module):
 
     def __init__(self, kind: GraphKind, inputs: int, dropout: float) -> None:
         super().__init__()
+        self.first: nn.Module
+        self.second: nn.Module
         if kind == "sage":
             self.first = EdgeAwareSAGEConv(inputs, _HIDDEN, layout.EDGE_COLUMNS)
             self.second = EdgeAwareSAGEConv(_HIDDEN, _OUTPUTS, layout.EDGE_COLUMNS)
