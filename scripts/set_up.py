@@ -58,18 +58,18 @@ def install_dependencies() -> None:
 def install_build_dependencies() -> None:
     """Of the pinned packages, those that build the nodes."""
     lists = [f"--requirement={path}" for path in (ROOT / "requirements/build.in", *PINS[1:])]
-    pip_install("--no-compile", f"--constraint={PINS[0]}", *lists, "numpy")
+    pip_install(f"--constraint={PINS[0]}", *lists, "numpy")
 
 
 def install_core_dependencies() -> None:
-    """Of the pinned packages, those that run the nodes. The build reads none that this adds."""
+    """Of the pinned packages, those that run the nodes."""
     (settings := configparser.ConfigParser()).read(ROOT / "setup.cfg")
-    pip_install("--no-compile", f"--constraint={PINS[0]}", *settings["options"]["install_requires"].split())
+    pip_install(f"--constraint={PINS[0]}", *settings["options"]["install_requires"].split())
 
 
 def pip_install(*arguments: str) -> None:
-    """Into the virtual environment."""
-    shell(shlex.join(["venv/bin/python", "-m", "pip", "install", "--quiet", *arguments]))
+    """Into the virtual environment. Most modules are never imported, so each is compiled only if it is."""
+    shell(shlex.join(["venv/bin/python", "-m", "pip", "install", "--quiet", "--no-compile", *arguments]))
 
 
 def build_package() -> None:
@@ -111,14 +111,13 @@ def main() -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
             when_changed("interpreter", [sys.version], make_venv)
+            when_changed("build-dependencies", pins, install_build_dependencies)
             if "--no-extras" in sys.argv:
-                when_changed("build-dependencies", pins, install_build_dependencies)
-                core = pool.submit(when_changed, "core-dependencies", pins, install_core_dependencies)
-                when_changed("package", package, build_package)
-                core.result()
+                rest = pool.submit(when_changed, "core-dependencies", pins, install_core_dependencies)
             else:
-                when_changed("dependencies", pins, install_dependencies)
-                when_changed("package", package, build_package)
+                rest = pool.submit(when_changed, "dependencies", pins, install_dependencies)
+            when_changed("package", package, build_package)  # it reads no package that the rest adds
+            rest.result()
         except subprocess.CalledProcessError as error:
             print(error.stdout.decode(errors="replace"), file=sys.stderr)
             sys.exit(

@@ -42,7 +42,8 @@ def consensus(samples: Sequence[Candidate]) -> tuple[Candidate, float]:
         agreements[one, other] = agreements[other, one] = agreement(samples[one], samples[other])
     medoid = samples[agreements.sum(1).argmax()]
     count = len(medoid.vertices)
-    moved, validity, edges, shared = np.zeros((count, 3)), np.zeros(count), *np.zeros((2, count, count))
+    moved, validity = np.zeros((count, 3)), np.zeros(count)
+    edges, shared = np.zeros((2, count, count))
     for sample in samples:
         ours, theirs, _ = _pairs(medoid, sample)
         weight = sample.validity[theirs]
