@@ -28,7 +28,7 @@ def in_folder(image_file, monkeypatch):
 def write_video(name, images, rate_hz=5):
     with av.open(str(Path(name).absolute()), "w") as file:
         stream = file.add_stream("libx264", rate_hz, {"preset": "ultrafast", "crf": "15"})
-        stream.height, stream.width = images[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
         for frame in [av.VideoFrame.from_ndarray(rgb, format="rgb24") for rgb in images] + [None]:
             file.mux(stream.encode(frame))
 

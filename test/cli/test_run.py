@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import partial
 
 import av
 import numpy as np
@@ -96,7 +97,17 @@ def test_nothing_of_the_users_is_overwritten(tmp_path, image_file, refusal):
 
 
 def test_the_benchmark_times_the_stages_and_the_peers_in_one_run(capsys, monkeypatch):
-    pytest.importorskip("transformers")
+    transformers = pytest.importorskip("transformers")
+    # Exporting the peers at their full depth takes minutes.
+    backbone = {"num_hidden_layers": 1, "out_indices": [1], "reshape_hidden_states": False, "hidden_size": 384}
+    shallow = partial(
+        transformers.DepthAnythingConfig,
+        backbone_config=transformers.Dinov2Config(**backbone),
+        neck_hidden_sizes=[48],
+        reassemble_factors=[1],
+    )
+    monkeypatch.setattr(transformers, "DepthAnythingConfig", shallow)
+    monkeypatch.setattr(transformers, "SegformerConfig", partial(transformers.SegformerConfig, depths=[1, 0, 0, 0]))
     monkeypatch.setattr(console, "width", 200)
     main(["benchmark", "street.png", "--calib", "front.yaml", "--seconds", "0.01"])
     out = capsys.readouterr().out

@@ -50,7 +50,8 @@ def packets(encoder, kind, form, b_frames=0):
     codec = av.CodecContext.create(encoder, "w")
     codec.width, codec.height, codec.pix_fmt = 64, 64, "yuv420p"
     settings = f"keyint=4:min-keyint=4:scenecut=0:open-gop=0:bframes={b_frames}:repeat-headers=1"
-    codec.options = {"x264-params": settings + ":b-adapt=0", "x265-params": settings + ":log-level=none:pools=none"}
+    settings += ":b-adapt=0" if encoder == "libx264" else ":log-level=none:pools=none"
+    codec.options = {f"{encoder.removeprefix('lib')}-params": settings}
     frames = [av.VideoFrame.from_ndarray(np.full((64, 64, 3), shade, np.uint8), format="rgb24") for shade in SHADES]
     for packet in [packet for frame in (*frames, None) for packet in codec.encode(frame)]:
         header, data = header_message(new, TIMES_NS[packet.pts], "front"), np.frombuffer(bytes(packet), np.uint8)

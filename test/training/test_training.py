@@ -24,7 +24,7 @@ from traffic3d_core.cli.main import main
 from traffic3d_core.datasets.frame import Annotations
 from traffic3d_core.inference.manifest import SHIPPED_MODEL, read_manifest
 from traffic3d_core.inference.torch_model import load_model
-from traffic3d_core.training import dataset, trainer
+from traffic3d_core.training import dataset, precision, trainer
 from traffic3d_core.training.recipe import read_recipe
 from traffic3d_core.training.supervision.object_targets import CLASS
 from traffic3d_core.training.teachers import dense_teacher, teaching
@@ -270,3 +270,17 @@ def test_rare_road_users_are_sought_out_among_the_frames(tmp_path, frame, monkey
     recipe = read_recipe(tiny_recipe(tmp_path, sources=sources, rare_share=0.5, blinded_share=0))
     classes = dataset.TrainingSet(recipe, None, tmp_path).batch(60, np.random.default_rng(0))["objects"][..., CLASS]
     assert 20 <= (classes == c.TRAIN - c.OBJECTS[0]).flatten(1).any(dim=1).sum() <= 40
+
+
+def test_muon_needs_no_bf16_where_that_is_slow(monkeypatch):
+    def moved(dtype):
+        monkeypatch.setattr(precision, "fast_dtype", lambda _: dtype)
+        weight = torch.zeros(8, 8, requires_grad=True)
+        weight.grad = torch.eye(8) + 0.1
+        precision.step_optimiser(torch.optim.Muon([weight], lr=1), CPU)
+        return weight.detach()
+
+    rounded, exact = moved(torch.bfloat16), moved(torch.float32)
+    assert torch.equal(rounded, rounded.bfloat16().float())
+    assert not torch.equal(exact, exact.bfloat16().float())
+    assert torch.cosine_similarity(rounded.flatten(), exact.flatten(), dim=0) > 0.98

@@ -95,9 +95,10 @@ class _Video:
                 "colorspace": "6",
             }
             self._stream = self._file.add_stream("libx264", 30, options, time_base=_MILLISECOND)
-            self._stream.thread_type = "FRAME"  # so that it encodes while we go on
-            self._stream.height, self._stream.width = len(rgb) // 2 * 2, rgb.shape[1] // 2 * 2
-        size = self._stream.width, self._stream.height
+            codec = self._stream.codec_context
+            codec.thread_type = "FRAME"  # so that it encodes while we go on
+            codec.height, codec.width = len(rgb) // 2 * 2, rgb.shape[1] // 2 * 2
+        size = self._stream.codec_context.width, self._stream.codec_context.height
         rgb = rgb if rgb.shape[1::-1] == size else cv2.resize(rgb, size)
         frame = self._frame(cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420), format="yuv420p")
         frame.pts, frame.time_base, self._last_ms = self._pts, _MILLISECOND, time_ms

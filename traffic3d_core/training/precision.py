@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
@@ -20,6 +22,19 @@ def autocast(device: torch.device, enabled: bool = True) -> torch.autocast:
     """To `fast_dtype`. A CUDA graph must make its own casts, so none is cached."""
     enabled = enabled and fast_dtype(device) == torch.bfloat16
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
+
+
+class _Float32ForBf16(TorchFunctionMode):
+    def __torch_function__(self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if kwargs and kwargs.get("dtype") == torch.bfloat16:
+            kwargs = kwargs | {"dtype": torch.float32}
+        return function(*args, **kwargs or {})
+
+
+def step_optimiser(optimiser: torch.optim.Optimizer, device: torch.device) -> None:
+    """In `fast_dtype`. Muon has no setting for it, and would orthogonalise in bf16 on any device."""
+    with nullcontext() if fast_dtype(device) == torch.bfloat16 else _Float32ForBf16():
+        optimiser.step()
 
 
 def _leave_autocast(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:

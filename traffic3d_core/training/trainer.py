@@ -27,7 +27,7 @@ from traffic3d_core.inference.torch_model import Model, load_model, save_model
 from traffic3d_core.training import distributed
 from traffic3d_core.training.dataset import TrainingSet
 from traffic3d_core.training.graphs import GraphPool, graphs_of_crops
-from traffic3d_core.training.precision import mixed_precision
+from traffic3d_core.training.precision import mixed_precision, step_optimiser
 from traffic3d_core.training.recipe import Phase, Recipe
 from traffic3d_core.training.run_folder import keep_recipe, resumed_checkpoint, save_checkpoint
 from traffic3d_core.training.supervision.objective import Objective, Tensors, exit_weights, input_channels
@@ -201,7 +201,7 @@ class Trainer:
                 if terms["total"].requires_grad:  # with a frozen trunk, a batch with no vehicle trains nothing
                     (terms["total"] / len(batches)).backward()
             nn.utils.clip_grad_norm_(trained, 1.0 if index >= _GRAPH else 10.0)
-            optimiser.step()
+            step_optimiser(optimiser, self.device)
             return {name: term.detach() for name, term in terms.items()}
 
         is_graphed = self.device.type == "cuda" and not pool and _own_batches(phase).stop == 1

@@ -16,7 +16,7 @@ from torch.utils.tensorboard import SummaryWriter
 from traffic3d_core.arrays import Array
 from traffic3d_core.errors import Traffic3DError
 from traffic3d_core.training import distributed
-from traffic3d_core.training.precision import fast_dtype
+from traffic3d_core.training.precision import fast_dtype, step_optimiser
 from traffic3d_core.training.run_folder import keep_recipe, resumed_checkpoint, save_checkpoint
 from traffic3d_core.wireframes.encoding import Encoding, encoding
 from traffic3d_core.wireframes.manifest import WIREFRAME_MANIFEST, WireframeManifest, read_wireframe_manifest
@@ -115,7 +115,7 @@ class WireframeTrainer:
         left = (schedule.steps - step + 1) / schedule.steps / schedule.falling_share
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = schedule.lr * min(step / schedule.warm_up, 1, left)
-            optimiser.step()
+            step_optimiser(optimiser, self.device)
         return {f"stage-{n}/{name}": term for n, own in ((1, first), (2, second)) for name, term in own.items()}
 
     def _learn(
