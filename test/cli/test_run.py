@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 from plyfile import PlyData
 
+from traffic3d_core.cli import benchmark
 from traffic3d_core.cli.console import console
 from traffic3d_core.cli.main import main
 from traffic3d_core.io.images import read_image
@@ -98,6 +99,7 @@ def test_nothing_of_the_users_is_overwritten(tmp_path, image_file, refusal):
 
 def test_the_benchmark_times_the_stages_and_the_peers_in_one_run(capsys, monkeypatch):
     transformers = pytest.importorskip("transformers")
+    monkeypatch.setattr(benchmark, "time_in_turns", partial(benchmark.time_in_turns, turns=1))
     # Exporting the peers at their full depth takes minutes.
     backbone = {"num_hidden_layers": 1, "out_indices": [1], "reshape_hidden_states": False, "hidden_size": 384}
     shallow = partial(

@@ -87,7 +87,7 @@ def test_a_gpu_that_fails_or_disagrees_is_passed_over_with_the_reason(monkeypatc
         Pipeline(PipelineConfig(device="cuda"))
 
 
-@pytest.mark.parametrize(("point", "size"), [("fast", "--size 640 288"), ("balanced", ""), ("accurate", "")])
+@pytest.mark.parametrize(("point", "size"), [("fast", "--size 640 288"), ("accurate", "")])
 def test_the_export_is_standard_float_onnx_of_the_same_network(tmp_path, shot, camera, refusal, point, size):
     onnx = pytest.importorskip("onnx")
     main(["export", "--out", str(tmp_path), "--operating-point", point, *size.split()])

@@ -3,7 +3,7 @@ import subprocess
 import sys
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -227,7 +227,8 @@ def test_one_command_adapts_the_shipped_model_to_a_bag(tmp_path, drive_bag, monk
     assert not torch.equal(flat(model.image.body.exits), flat(shipped.image.body.exits))
 
 
-def test_ablate_runs_every_study_and_resumes(tmp_path, refusal):
+def test_ablate_runs_every_study_and_resumes(tmp_path, refusal, monkeypatch):
+    monkeypatch.setattr(dataset, "simulated_frame", cache(dataset.simulated_frame))
     command = f"ablate {tiny_recipe(tmp_path)} --out {tmp_path} --steps 1 --seeds 1 --device cpu"
     main(command.split())
     tables = (tmp_path / "ablations.md").read_text()
