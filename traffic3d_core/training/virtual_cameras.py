@@ -25,6 +25,7 @@ from traffic3d_core.perception.lift import lift
 from traffic3d_core.perception.refine import ideal_corrections
 
 _OWN_CAMERA_SHARE, _SIDE_SHARE = 0.35, 0.25
+_ODDEST, _PIVOTS_M = 0.5, (20, 45)  # the log of a mount's height over the usual one; ranges
 # What shows through and around a road user makes the depth map put it too far away, a slim one most.
 _BLEED, _DEPTH_NOISE = np.where(c.IS_VEHICLE, 1.02, 1.11), np.where(c.IS_VEHICLE, 0.05, 0.06)
 _TIGHTNESS = np.where(c.IS_VEHICLE, 0.006, 0.014)  # of a side, at each end
@@ -173,11 +174,13 @@ def virtual_graph(layout: Layout, focal_px: float, rng: np.random.Generator) -> 
 
     spread = 2.5 if is_foreign else 1.0
     scale = np.exp(rng.normal(0, 0.04 * spread))
-    # The further a mount is from the usual one, the less the network's road can be trusted, and it errs toward that.
-    oddness = np.log(ASSUMED_HEIGHT_M / true_ground.height) * is_foreign
-    height_m = true_ground.height * scale * np.exp(rng.normal(0, 0.03 * spread + 0.1 * min(abs(oddness), 1)))
-    height_m *= np.exp(oddness * rng.uniform(0, 0.5))
-    tilt = true_ground.camera_from_ground @ (*rng.laplace(0, (0.005, 0.011)) * (spread + abs(oddness)), 1)
+    # The further a mount is from the usual one, the less the network's near road can be trusted, either way. Its far
+    # road still agrees with what stands on it, so the fitted plane tilts about a line out there.
+    oddness = min(abs(np.log(ASSUMED_HEIGHT_M / true_ground.height)) / _ODDEST, 1) * is_foreign
+    rise_m = true_ground.height * np.expm1(rng.normal(0, 0.25 * oddness))
+    height_m = (true_ground.height + rise_m) * scale * np.exp(rng.normal(0, 0.03 * spread))
+    slopes = rng.laplace((-rise_m / rng.uniform(*_PIVOTS_M), 0), np.array([0.005, 0.011]) * spread)
+    tilt = true_ground.camera_from_ground @ (*slopes, 1)
     ground = GroundEstimate(Ground(tilt / np.linalg.norm(tilt), height_m), rng.random() > 0.03, rng.random() < 0.4)
     if not ground.is_seen:
         ground = replace(ground, plane=Ground.from_mounting(ASSUMED_HEIGHT_M))
