@@ -28,7 +28,7 @@ def _write(path: Path, images: Iterable[Array], rate_hz: int) -> Path:
         stream = file.add_stream("libx264", rate_hz, {"preset": "ultrafast", "crf": "20"})
         for index, rgb in enumerate(images):
             if not index:
-                stream.height, stream.width = rgb.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = rgb.shape[:2]
             file.mux(stream.encode(av.VideoFrame.from_ndarray(rgb, format="rgb24")))
         file.mux(stream.encode())
     return path
